@@ -1,6 +1,10 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint validate bench
+# The other programs, for `make outside`.
+R_ENV ?= .cache/r
+PHARMPY_ENV ?= .cache/pharmpy
+
+.PHONY: demo test lint validate bench outside
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ruvcheck demo
@@ -18,6 +22,16 @@ validate: .venv/ready
 
 bench: .venv/ready
 	.venv/bin/python -m benchmarks.speed $(ARGS)
+
+outside: .venv/ready $(R_ENV)/bin/Rscript $(PHARMPY_ENV)/bin/python
+	RUVCHECK_R=$(R_ENV) RUVCHECK_PHARMPY=$(PHARMPY_ENV) .venv/bin/pytest -q -n auto tests/outside $(ARGS)
+
+$(R_ENV)/bin/Rscript:
+	micromamba create -y -p $(abspath $(R_ENV)) -c conda-forge r-nlmixr2 c-compiler cxx-compiler make
+
+$(PHARMPY_ENV)/bin/python:
+	$(PYTHON) -m venv $(PHARMPY_ENV)
+	$(PHARMPY_ENV)/bin/pip install -q pharmpy-core
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

@@ -20,7 +20,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make validate", description=__doc__)
     parser.add_argument("--correct", type=int, default=200, help="correct studies for each design")
     parser.add_argument("--misfit", type=int, default=40, help="studies for each misfit in each design")
-    parser.add_argument("--first-seed", type=int, default=1000, help="lower seeds were used in development")
+    parser.add_argument("--first-seed", type=int, default=2000, help="lower seeds were used in development")
     options = parser.parse_args()
 
     def seeds(count: int) -> range:

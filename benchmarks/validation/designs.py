@@ -23,6 +23,10 @@ class Design:
     limit: float | None = None
     drops_censored: bool = False
     """Whether rows under the limit are deleted before the fit, or fitted with M3."""
+    states_limit: bool = True
+    """Whether ruvcheck is told the limit."""
+    predose_zeros: bool = False
+    """Whether the table has a row of zeros before each subject's dose."""
     fixed_typical: tuple[str, ...] = ()
     """Parameters that the samples say too little about, held at their true typical values."""
 
@@ -125,5 +129,39 @@ DESIGNS = {
         SIX_TIMES,
         limit=0.18,
         drops_censored=True,
+    ),
+    "dropped": Design(
+        "15% under the limit, deleted before the fit, and the limit not given",
+        oral(PROPORTIONAL),
+        72,
+        SIX_TIMES,
+        limit=0.27,
+        drops_censored=True,
+        states_limit=False,
+    ),
+    "dropped_combined": Design(
+        "the same with a combined error",
+        oral(COMBINED),
+        48,
+        RICH_TIMES,
+        limit=0.28,
+        drops_censored=True,
+        states_limit=False,
+    ),
+    "predose_zeros": Design("a zero before each dose", oral(COMBINED), 48, SIX_TIMES, predose_zeros=True),
+    "large_omega": Design(
+        "between-subject SDs of 0.5 to 0.8, and a sample early in absorption",
+        replace(oral(PROPORTIONAL), omega=omega_of(0.7, 0.5, 0.8)),
+        60,
+        at(0.1, 0.5, 2, 6, 12, 24),
+    ),
+    "large_omega_sparse": Design(
+        "between-subject SDs of 0.6 and 0.8, with 3 samples",
+        replace(oral(COMBINED), omega=omega_of(0.8, 0.6)),
+        200,
+        SCATTERED,
+    ),
+    "student_t3": Design(
+        "t errors with 3 degrees of freedom", oral(ResidualError(prop_sd=0.1, t_df=3.0)), 60, SIX_TIMES
     ),
 }

@@ -15,8 +15,8 @@ SPREAD = {"variance_underestimated", "variance_overestimated", "variance_trend"}
 def diagnose(study: FittedStudy, reference: str) -> ruvcheck.EndpointResult:
     """Each reference gets the least input that earns it. `unit` is tried on CWRES."""
     error = ruvcheck.ErrorModel(**study.error_model)
-    frame = study.frame.select(name for name in study.frame.columns if not name.startswith("ETA"))
-    options: dict[str, Any] = {"by": "GROUP", "lloq": study.limit}
+    frame = study.as_saved(study.frame.drop("^ETA.*$"))
+    options: dict[str, Any] = {"by": "GROUP", "lloq": study.limit if study.design.states_limit else None}
     if reference == "replay":
         fixed = () if study.error_estimated else "error"
         options["model"] = ruvcheck.Model(study.predict, omega=study.omega, error=error, fixed=fixed)
@@ -26,7 +26,7 @@ def diagnose(study: FittedStudy, reference: str) -> ruvcheck.EndpointResult:
         frame = frame.drop("CWRES", *["PRED"] * (reference == "bound"))
         options |= {"t_df": error.t_df, "t_divisor": error.t_df and "sd"}
         if reference == "draws":
-            options |= {"draws": study.draws(), "draw": "DRAW"}
+            options |= {"draws": study.as_saved(study.draws()), "draw": "DRAW"}
     return ruvcheck.diagnose(frame, **options).endpoint()
 
 

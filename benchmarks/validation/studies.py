@@ -87,6 +87,14 @@ class FittedStudy:
         effects = conditional_draws(self.fit, self.data, count, _generator(self.seed, "draws"))
         return pl.concat(self._table_at(eta).with_columns(DRAW=n) for n, eta in enumerate(effects, start=1))
 
+    def as_saved(self, table: pl.DataFrame) -> pl.DataFrame:
+        """With the design's rows of zeros before the dose, which the fit did not use."""
+        if not self.design.predose_zeros:
+            return table
+        keys = [name for name in ("DRAW", "ID") if name in table]
+        zeroed = pl.col("^(TIME|DV|I?PRED|[IC]WRES)$") * 0
+        return pl.concat([table.unique(keys).with_columns(zeroed), table]).sort(*keys, "TIME")
+
     @cached_property
     def peers(self) -> PeerTests:
         return PeerTests(*self._cached("peers", self._run_peers))

@@ -91,6 +91,7 @@ def judge(
         inputs=tuple(
             Input(path=str(path), sha256=digest) for path, digest in zip(study.inputs, digests, strict=True)
         ),
+        estimation=study.estimation,
         notes=study.notes,
         endpoints=endpoints,
     )

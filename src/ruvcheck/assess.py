@@ -7,6 +7,7 @@ import numpy as np
 from ruvcheck.arrays import Floats
 from ruvcheck.findings import conclusion, points, trust
 from ruvcheck.findings.case import Case, Ledger
+from ruvcheck.findings.faults import faults_of_fit
 from ruvcheck.findings.groups import summarise, with_suggested_sd
 from ruvcheck.findings.influence import judge_influence
 from ruvcheck.findings.patterns import judge_patterns
@@ -18,7 +19,7 @@ from ruvcheck.findings.verdicts import weighted_verdicts
 from ruvcheck.findings.weighting import judge_weighting
 from ruvcheck.observed import Observed
 from ruvcheck.partition import Planned
-from ruvcheck.records import Remark, ReplayAccount
+from ruvcheck.records import ALARMS, Group, Remark, ReplayAccount, Shrinkage
 from ruvcheck.references.choice import choose
 from ruvcheck.references.simulation import Simulation
 from ruvcheck.result import EndpointResult
@@ -34,7 +35,7 @@ def assess(
     study: Study, endpoint: Endpoint, settings: Settings, simulation: Simulation | None
 ) -> EndpointResult:
     choice = choose(study, endpoint, settings, simulation)
-    observed, ledger = choice.observed, Ledger()
+    observed, ledger = choice.observed, Ledger(cautions=faults_of_fit(choice.observed))
     case = Case(observed, choice.reference, Planned.of(observed), _edges(observed, settings))
     verdicts = weighted_verdicts(case)
     overall, strata = summarise(case, verdicts)
@@ -52,26 +53,31 @@ def assess(
     replay, replay_notes = _replay_account(case, simulation, ledger)
 
     findings, suggestion = ledger.findings, None
-    if any(finding.kind in conclusion.SPREAD_KINDS for finding in findings) and (
-        suggested := suggest(case, overall, findings)
-    ):
+    # Any error model would be fitted to the missing doses.
+    undosed = any(caution.kind == "no_dose" for caution in ledger.cautions)
+    at_fault = any(finding.kind in conclusion.SPREAD_KINDS for finding in findings)
+    if at_fault and not undosed and (suggested := suggest(case, overall, findings)):
         suggestion, strata = suggested[0], with_suggested_sd(case, strata, suggested[1])
     structural = conclusion.offset_dominates(findings, strata)
     undecided = (
         None if findings else choice.withheld or conclusion.obstacle(case, overall, strata, ledger.cautions)
     )
+    no_replay = None if replay else study.no_replay
+    alarmed = no_replay or any(caution.kind in ALARMS for caution in ledger.cautions)
+    verdict = conclusion.verdict(case, (overall, *strata), undecided, findings, structural)
+    steps = () if undosed else conclusion.next_steps(findings, suggestion, structural)
     return EndpointResult(
         name=endpoint.name,
-        status="findings" if findings else "undecided" if undecided else "clear",
-        verdict=conclusion.verdict(case, (overall, *strata), undecided, findings, structural),
-        next_steps=conclusion.next_steps(findings, suggestion, structural),
+        status="findings" if findings else "undecided" if undecided else "alarm" if alarmed else "clear",
+        verdict=conclusion.qualified(verdict, ledger.cautions, no_replay, bool(findings or undecided)),
+        next_steps=(*conclusion.first_steps(ledger.cautions, findings), *steps),
         n_observations=overall.n_observations,
         n_subjects=overall.n_subjects,
         excluded=observed.excluded,
         reference=case.reference.name,
         method=conclusion.method(case),
         sharpen=conclusion.sharpen(case),
-        no_replay=None if replay else study.no_replay,
+        no_replay=no_replay,
         allowed=None if findings or undecided else conclusion.allowed(case, strata),
         residual_source=endpoint.residual_source,
         scale="logged" if endpoint.logged else endpoint.transform.name,
@@ -90,6 +96,7 @@ def assess(
         sampling=sampling,
         quantiles=points.quantiles(case),
         replay=replay,
+        shrinkage=_shrinkage(case, overall),
         notes=(*endpoint.notes, *choice.notes, *replay_notes),
         subjects=points.subject_table(case),
         rows=partial(points.observation_table, observed, case.edges, settings.by),
@@ -100,6 +107,14 @@ def _edges(observed: Observed, settings: Settings) -> Floats:
     if (edges := settings.edges_of(observed.endpoint.name)) is not None:
         return np.array(edges, float)
     return quantile_edges(observed.ordered, settings.strata or default_count(len(observed.ordered)))
+
+
+def _shrinkage(case: Case, overall: Group) -> Shrinkage | None:
+    reference, rms = case.reference, overall.observation.rms
+    individual = case.observed.endpoint.residual in ("supplied", "rebuilt") and reference.name != "unit"
+    if rms is None or reference.off_scale or not (individual and reference.has_variance):
+        return None
+    return Shrinkage(sd=100 * (1 - rms), variance=100 * (1 - rms**2))
 
 
 def _replay_account(

@@ -1,5 +1,6 @@
 """An endpoint made ready for analysis: its subjects, its stratifier and its residual SDs."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -10,11 +11,18 @@ import polars as pl
 from ruvcheck.arrays import Floats, Ints, Mask
 from ruvcheck.errors import InputError
 from ruvcheck.settings import MAX_GROUPS
+from ruvcheck.statistics import strata
 from ruvcheck.statistics.sample import Sample
 from ruvcheck.study import Endpoint, Study
+from ruvcheck.wording import stratum_labels
 
 AxisKind = Literal["ipred", "pred", "dv", "design", "output", "none"]
 """design: fixed before the fit, like time or a covariate. output: some other product of the fit."""
+_QUANTILE_GROUPS = 4
+_CODES = re.compile(
+    r"(?i)(^|subj|pat|stud|study|site)id$|^(subj|stud|trial|site|cent[er]{2}|ctr|countr|occ|visit|period|arm|cohort"
+    r"|batch|assay|lab|gr(ou)?p|trt)"
+)
 _FIT_ROLES = ("iwres", "sd", "cwres", "npde", "ires", "res", "wres")
 
 
@@ -124,14 +132,26 @@ class Observed:
         values = _column(self.study, name, "--by").gather(self.endpoint.record)
         values = values.fill_nan(None) if values.dtype.is_float() else values
         levels = values.drop_nulls().unique().sort()
+        if _is_continuous(values, len(levels), self.subjects):
+            numbers = values.cast(pl.Float64).to_numpy()
+            edges = strata.quantile_edges(np.sort(numbers[np.isfinite(numbers)]), _QUANTILE_GROUPS)
+            names = [label.strip() for label in stratum_labels("", edges.tolist())]
+            code = np.where(np.isfinite(numbers), strata.label(numbers, edges), len(names))
+            return names + ["(missing)"] * int(code.max() == len(names)), code
         if len(levels) > MAX_GROUPS:
             raise InputError(
                 f"{self.study.name}: --by {name} has {len(levels)} values, and the limit is {MAX_GROUPS}; "
-                "for a continuous column use --stratify-by"
+                "merge some of them"
             )
         names = [f"{level:.15g}" if isinstance(level, float) else str(level) for level in levels]
         code = (values.rank("dense").cast(pl.Int64) - 1).fill_null(len(names)).to_numpy()
         return names + ["(missing)"] * values.has_nulls(), code
+
+
+def _is_continuous(column: pl.Series, levels: int, subjects: int) -> bool:
+    """Numbers with many values, or nearly one for each subject, unless their name makes them codes."""
+    is_code = _CODES.search(column.name) is not None
+    return column.dtype.is_numeric() and not is_code and levels > min(12, max(5, subjects / 2))
 
 
 def thinned(values: np.ndarray, most: int = 20_000) -> np.ndarray:

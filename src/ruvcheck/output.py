@@ -1,6 +1,7 @@
 """Writing files whole or not at all, and never over an input."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +14,12 @@ Place = str | os.PathLike[str]
 Content = str | bytes | Iterator[str]
 """Text is written as UTF-8. In pieces, it is never held whole."""
 
+_OUTPUT = re.compile(
+    rb"\s*(<!doctype html|<html|<svg|\{|%PDF)|\x89PNG|\xef\xbb\xbf(path,endpoint,status,|endpoint,)"
+    rb"|ID,SAMPLING,TIME,DV,PRED,IPRED,IWRES\n",
+    re.IGNORECASE,
+)
+"""How a page, a figure, JSON, a PDF, our tables and the demo's study begin."""
 _EXTRAS = {"pdf": "typst", "docx": "docx", "dask": "distributed"}
 
 
@@ -76,6 +83,11 @@ def _check(paths: list[Path], inputs: Iterable[Place], folder: Place | None) -> 
                 raise InputError(
                     f"{path}: would overwrite the input {sources[identity]}; choose another place"
                 )
+            if _may_be_input(path):
+                raise InputError(
+                    f"{path}: holds data or text that ruvcheck did not write, and may be an input; "
+                    "choose another place, or remove it first"
+                )
             if identity in seen:
                 raise InputError(f"{path}: two outputs would be written there; give each its own path")
             if path.is_dir():
@@ -85,6 +97,23 @@ def _check(paths: list[Path], inputs: Iterable[Place], folder: Place | None) -> 
             if not _is_device(path) and _real(path).parent not in to_make:
                 _check_folder(path, _real(path).parent)
         seen.add(identity)
+
+
+def _may_be_input(path: Path) -> bool:
+    """Which files a run needs is known only if it can be read, so every file that could be one is kept.
+
+    That leaves files of the kinds that ruvcheck writes, and those too short to hold a table or a model.
+    """
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(1 << 16)
+    if head.startswith(b"PK"):
+        import zipfile
+
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return "word/document.xml" not in archive.namelist()
+    return not _OUTPUT.match(head) and (len(head.strip().splitlines()) > 1 or b"\0" in head)
 
 
 def _check_folder(output: Path, folder: Path) -> None:

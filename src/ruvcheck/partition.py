@@ -39,9 +39,18 @@ class Planned:
         terms[0], terms[1] = 1.0, 0.0 if chance is None else chance
         if observed.sd is not None and endpoint.ipred is not None:
             h, ipred, sd = endpoint.transform, endpoint.ipred[row], observed.sd[row]
-            terms[2] = np.fmin(sd if endpoint.logged else np.abs(h.inverse(h(ipred) + sd) / ipred - 1), 1.0)
-            if endpoint.pred is not None and effects_multiply(endpoint):
-                terms[3] = np.minimum(np.nan_to_num(np.log(ipred / endpoint.pred[row]) ** 2), 25)
+            terms[2] = np.fmin(
+                sd * endpoint.log_unit if endpoint.logged else np.abs(h.inverse(h(ipred) + sd) / ipred - 1),
+                1.0,
+            )
+        # Without IPRED, DV shows how far the effects move a prediction.
+        moved, pred = endpoint.dv if endpoint.ipred is None else endpoint.ipred, endpoint.pred
+        if moved is not None and pred is not None:
+            if endpoint.logged:
+                terms[3] = (endpoint.log_unit * (moved[row] - pred[row])) ** 2
+            elif endpoint.ipred is None or endpoint.on_log_scale or effects_multiply(endpoint):
+                terms[3] = np.log(moved[row] / pred[row]) ** 2
+            terms[3] = np.minimum(np.nan_to_num(terms[3]), 25)
         return cls(row, terms)
 
     def within(self, rows: Mask) -> "Planned":

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+FAULTS_OF_FIT = ("no_dose", "estimation", "error_term")
+ALARMS = (*FAULTS_OF_FIT, "missing_residuals", "residual_scale")
+"""The kinds of caution that bear on the whole verdict."""
 WEIGHTINGS = {
     "observation": "a random recorded observation",
     "subject": "a random subject",
@@ -141,6 +144,8 @@ class Remark:
     size: Interval | None = None
     survival: float | None = None
     """The share of other binnings in which a finding stands."""
+    brief: str | None = None
+    """A caution in a few words, for a line that names several."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,6 +226,16 @@ class Suggestion(Candidate):
     alternative: Candidate | None
     code: dict[str, str]
     """Text to paste, by program."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrinkage:
+    """Epsilon shrinkage in percent."""
+
+    sd: float
+    """100·(1 − RMS of z), as NONMEM's EPSSHRINKSD."""
+    variance: float
+    """100·(1 − mean square of z), as its EPSSHRINKVR."""
 
 
 @dataclass(frozen=True, kw_only=True)

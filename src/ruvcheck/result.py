@@ -22,6 +22,7 @@ from ruvcheck.records import (
     Remark,
     ReplayAccount,
     Sampling,
+    Shrinkage,
     Stratum,
     Suggestion,
 )
@@ -38,7 +39,8 @@ class EndpointResult:
 
     name: str
     status: str
-    """"findings", "clear", or "undecided" where the input allows descriptions only."""
+    """"findings"; "undecided" where the input allows descriptions only; "alarm" where there is no finding,
+    but something is wrong with the fit or its input; or "clear"."""
     verdict: str
     next_steps: tuple[str, ...]
     n_observations: int
@@ -71,6 +73,7 @@ class EndpointResult:
     sampling: Sampling
     quantiles: tuple[Quantile, ...]
     replay: ReplayAccount | None
+    shrinkage: Shrinkage | None = None
     notes: tuple[str, ...]
     subjects: pl.DataFrame = field(compare=False)
     """A row for each subject: subject, n_observations, mean, variance, mean_abs and rms."""
@@ -125,6 +128,8 @@ class Result:
     seed: int
     thresholds: dict[str, float]
     inputs: tuple[Input, ...]
+    estimation: str | None = None
+    """The method, and the step, that the estimates come from."""
     notes: tuple[str, ...]
     endpoints: tuple[EndpointResult, ...]
 

@@ -58,7 +58,9 @@ class Settings:
         "edges between strata, which are lower < x <= upper", "A,B,...", numbers
     )
     stratify_by: str | None = option("form strata on this column, not on a prediction", "COLUMN")
-    by: str | None = option("compare groups: study, assay, formulation, occasion", "COLUMN")
+    by: str | None = option(
+        "compare groups: study, assay, occasion, or quartiles of a continuous column", "COLUMN"
+    )
     reference: str = option(f"what to judge against: auto, {', '.join(REFERENCES)}", "NAME", default="auto")
     replicates: int | None = option(
         "replicates of each subject in a replay (default: by study size)", "N", int

@@ -58,7 +58,9 @@ def restore(kind: Any, value: Any) -> Any:
             get_type_hints(kind),
             [part.name for part in fields(kind) if part.metadata != NOT_STORED],
         )
-        return kind(**{name: restore(hints[name], value[name]) for name in stored})  # type: ignore[operator]
+        # A field that a later release added has a default.
+        known = [name for name in stored if name in _checked(value, dict)]
+        return kind(**{name: restore(hints[name], value[name]) for name in known})  # type: ignore[operator]
     return _checked(value, (int, float) if kind is float else get_origin(kind) or kind)
 
 

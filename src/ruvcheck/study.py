@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ruvcheck.arrays import Floats, Ints, Mask
     from ruvcheck.error_model import ErrorModel
     from ruvcheck.models.population import PopulationModel
+    from ruvcheck.records import Remark
 
 ResidualKind = Literal["supplied", "rebuilt", "cwres", "npde", "raw"]
 """supplied: the user's own column, still to be audited. rebuilt: from an SD column, a declared error model
@@ -64,20 +65,29 @@ class Endpoint:
     """The model's residual SD. None where z is a supplied column and nothing else tells the SD."""
     limit: Floats | None = None
     """Lower limit of quantification, NaN where unknown. Rows under it may have been dropped unflagged."""
+    limit_source: str | None = None
+    """What showed the limit, where nobody stated it."""
     weight: Floats | None = None
     """The subject's prespecified weight: finite, not negative, and constant within a subject."""
     transform: Transform = field(default_factory=Transform)
     logged: bool = False
     """DV and the predictions are themselves logarithms, so `transform` is the identity."""
+    log_unit: float = 1.0
+    """The natural logarithm of their base."""
     t_df: float | None = None
     error: ErrorModel | None = None
     """The fitted error model, where it is known to be one of the named forms."""
+    rival: tuple[str, Floats] | None = None
+    """Where a declared error model does not give the table's own residuals: one that does, and its SDs."""
+    decorrelated: bool = True
+    """False for population residuals that may still hold their subject's random effects."""
     correlated: bool = False
     """The model declares a correlation between residuals, so none is a finding."""
     draws: Copies | None = None
     replicates: Copies | None = None
     model_row: Ints | None = None
     """Position among the observations of `Study.model`."""
+    cautions: tuple[Remark, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -113,6 +123,10 @@ class Study:
     """Why a run's model could not be used, naming the construct and its line."""
     tabled_fault: str | None = None
     """What is wrong with the run's own residual column, where its model gave the residuals instead."""
+    cautions: tuple[Remark, ...] = ()
+    """What is wrong with the fit or its files, whatever the residuals show."""
+    estimation: str | None = None
+    """The method, and the step, that the estimates come from."""
     lacks_data: bool = False
     """The run names a data set that was not found."""
     nonmem_code: Callable[[Endpoint, ErrorModel], str] | None = None

@@ -131,3 +131,13 @@ def test_dask_gives_the_serial_results_though_a_worker_is_killed(here, misfit):
         done = ruvcheck.batch("fits", scheduler=cluster.scheduler_address, progress=kill_one)
     assert len(victims) == 1
     assert endpoints(done) == serial(paths)
+
+
+def test_the_data_set_of_a_run_that_cannot_be_read_is_not_overwritten(here, run):
+    write_run(here / "run", 100)
+    Path("run/run1.mod").write_text(Path("run/run1.mod").read_text().replace("METHOD=1", "METHOD=0"))
+    before = Path("run/data.csv").read_bytes()
+    for options in ((), ("--by", "MISTYPED")):
+        assert run("batch", "run", "--csv", "run/data.csv", *options).status == 2
+    assert Path("run/data.csv").read_bytes() == before
+    assert [run("batch", "run", "--csv", "runs.csv").status for _ in range(2)] == [0, 0]

@@ -123,3 +123,15 @@ def test_bad_input_is_named(model, table, message):
 def test_importing_the_model_compiles_nothing():
     code = "import sys, ruvcheck.models.compartments; sys.exit('llvmlite' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_doses_in_rxode2s_classic_codes():
+    oral = Compartments(cl=2.0, v=20.0, ka=1.5, effects="cl")
+    assert predict(oral, one_dose(evid=101)) == pytest.approx(bateman(TIMES, 0.1, 1.5, 20))
+    assert predict(oral, one_dose(evid=201)) == pytest.approx(5 * np.exp(-0.1 * TIMES))
+    assert predict(oral, one_dose(evid=110, ii=12)) == pytest.approx(predict(oral, one_dose(ss=1, ii=12)))
+    infused = {"id": [1] * 6, "time": [0, 0.5, 2, 4, 7, 30.0], "amt": [25, None, None, -25, None, None]}
+    infused["evid"] = [10201, 0, 0, 10201, 0, 0]
+    assert predict(oral, infused) == pytest.approx(predict(oral, one_dose(rate=25, cmt=2)))
+    with pytest.raises(InputError, match="EVID 90101"):
+        predict(oral, one_dose(evid=90101))

@@ -84,6 +84,20 @@ def normal_loss(y, f, sd):
     return np.log(sd) + ((y - f) / sd) ** 2 / 2
 
 
+def focei(y, prediction, sd, eta):
+    """One subject's objective function, as Wang (2007) gives it."""
+    f, steps = prediction(eta), 1e-5 * np.eye(2)
+    g = np.array([prediction(eta + step) - prediction(eta - step) for step in steps]) / 2e-5 / sd(f)
+    h = np.array([sd(prediction(eta + step)) - sd(prediction(eta - step)) for step in steps]) / 2e-5 / sd(f)
+    information = np.diag(1 / np.array(OMEGA)) + g @ g.T + 2 * h @ h.T
+    fit = 2 * normal_loss(y, f, sd(f)).sum() + (eta**2 / OMEGA).sum()
+    return fit + np.log(np.prod(OMEGA) * np.linalg.det(information))
+
+
+def objective_of(records):
+    return records.filter(pl.col("AMT") > 0)["OBJI"].sum()
+
+
 def fitted_records(prediction=concentration, sd=combined, loss=normal_loss, flag=0, n=12):
     """A simulated study with each subject's mode, found by scipy."""
     rng, subjects = np.random.default_rng(7), []
@@ -99,6 +113,7 @@ def fitted_records(prediction=concentration, sd=combined, loss=normal_loss, flag
         eta = minimize(objective, np.zeros(2)).x
         f = prediction(weight, eta)
         own = {"ID": subject, "WT": weight, "ETA1": eta[0], "ETA2": eta[1]}
+        own["OBJI"] = focei(y, lambda eta, weight=weight: prediction(weight, eta), sd, eta)
         fit = {"DV": y, "PRED": prediction(weight, [0, 0]), "IPRED": f, "IWRES": (y - f) / sd(f)}
         subjects.append(pl.DataFrame({**own, "TIME": 0.0, "AMT": 100.0}))
         subjects.append(pl.DataFrame({"TIME": TIMES, "FLAG": flag, **fit}).with_columns(**own))
@@ -136,7 +151,7 @@ NM-TRAN MESSAGES
 """
 
 
-def ext_text(theta=THETA, objective=123.4):
+def ext_text(theta=THETA, objective=np.nan):
     names = [f"THETA{i + 1}" for i in range(len(theta))] + ["SIGMA(1,1)", "OMEGA(1,1)", "OMEGA(2,1)"]
     values = "".join(f"{value:13.5E}" for value in [*theta, 1, OMEGA[0], 0, OMEGA[1], objective])
     title = "TABLE NO.     1: First Order Conditional Estimation: Problem=1 Subproblem=0"
@@ -153,7 +168,7 @@ def write_run(folder, records, error=ERROR, edit=(), **files):
     contents = {
         "run1_mod": control,
         "run1_lst": listing_text(control, records),
-        "run1_ext": ext_text(),
+        "run1_ext": ext_text(objective=objective_of(records)),
         "study_csv": records.select("ID", "TIME", "AMT", "DV", "WT", "FLAG").write_csv(),
         "sdtab1": table_text(records.select("ID", "TIME", "PRED", "IPRED", "IWRES")),
         "patab1": table_text(first.select("ID", "ETA1", "ETA2")),

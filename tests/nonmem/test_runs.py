@@ -58,7 +58,7 @@ def test_a_run_gives_true_residuals_and_a_model_that_reproduces_them(tmp_path, r
 
 
 def test_an_evaluation_run_has_nothing_estimated(tmp_path, records):
-    model = read(write_run(tmp_path, records, edit={"9999": "0", "INTER": ""})).model
+    model = read(write_run(tmp_path, records, edit={"9999": "0", "INTER": ""}, run1_ext=ext_text())).model
     assert model.estimated == () and not model.omega_estimated.any() and not model.interaction
 
 
@@ -99,7 +99,7 @@ def test_a_wrong_tabled_iwres_is_named_and_not_used(tmp_path, records, factor, w
 
 def test_long_and_recurring_ids_come_from_the_data_set_and_firstonly_joins_by_individual(tmp_path, records):
     records = records.with_columns(ID=1_000_001 + pl.col("ID") % 3)
-    dosed_only = records.head(1).with_columns(ID=pl.lit(5, records["ID"].dtype), ETA1=0.0, ETA2=0.0)
+    dosed_only = records.head(1).with_columns(ID=pl.lit(5, records["ID"].dtype), ETA1=0.0, ETA2=0.0, OBJI=0.0)
     study = read(write_run(tmp_path, pl.concat([dosed_only, records])))
     assert study.model and len(study.eta) == 12 and residuals(study) == close(true_z(records))
     assert study.subjects.to_list()[:5] == ["5", "1000002", "1000003", "1000001", "1000002 (2)"]
@@ -129,7 +129,7 @@ def test_a_table_of_some_rows_is_joined_by_its_items_and_another_runs_is_left_ou
     stale = table_text(records.head(5).select("ID", "ETA1", "ETA2"))
     study = read(write_run(tmp_path, records, edit=edit, sdtab1=table_text(table), patab1=stale))
     assert study.table["IWRES"].drop_nulls().to_numpy() == close(true_z(records))
-    assert study.model and "patab1 was not used" in study.notes[0]
+    assert study.model and "patab1 was set aside" in study.cautions[0].message
 
 
 def with_dv(records):
@@ -143,7 +143,7 @@ def with_dv(records):
         ({"S2 = V": 'S2 = V\n" KA = KA*SECRET(1)'}, {}, "line 11 has verbatim Fortran"),
         ({"THETA(3)": "FUNCA(THETA(3))"}, {}, "line 9 has the function FUNCA"),
         ({"WT/70": "BW/70"}, {}, "line 7 needs BW"),
-        ({"S2 = V": "S2 = V*1.004"}, {}, "does not reproduce the tabled IPRED"),
+        ({"S2 = V": "S2 = V*1.004"}, {"run1_ext": ext_text()}, "does not reproduce the tabled IPRED"),
         ({}, {"study_csv": None}, "names the data set study.csv, which is not there"),
         (
             {},
@@ -162,7 +162,7 @@ def test_what_cannot_be_evaluated_steps_down_with_true_residuals(tmp_path, recor
 def test_a_data_set_changed_after_the_run_is_not_believed(tmp_path, records):
     changed = records.select("ID", "TIME", "AMT", pl.col("DV") * 1.2, "WT", "FLAG").write_csv()
     study = read(write_run(tmp_path, records, sdtab1=with_dv(records), study_csv=changed))
-    assert "is not the data set behind the tables: DV" in study.no_replay
+    assert "where the run had" in study.no_replay
     assert residuals(study) == close(true_z(records))
 
 
@@ -210,8 +210,9 @@ def test_harmless_fortran_simulation_blocks_priors_and_later_problems_change_not
         ({"METHOD=1 INTER": "METHOD=0"}, {"run1_lst": None}, "FO without POSTHOC"),
         ({"$ESTIMATION METHOD=1 INTER MAXEVAL=9999": "$SIM (1) ONLYSIM"}, {}, "only simulates"),
         (MIXTURE, {"sdtab1": None, "patab1": None}, r"\$MIX at line 6 .* no table to go by"),
-        ({}, {"run1_lst": None, "run1_ext": "", "sdtab1": None, "patab1": None}, "did the run finish"),
-        ({"S2 = V": "S2 = V*2"}, {"sdtab1": None}, "not the conditional modes"),
+        ({}, {"run1_lst": None, "run1_ext": "", "sdtab1": None, "patab1": None}, "stopped before"),
+        ({"S2 = V": "S2 = V*2"}, {"sdtab1": None}, "has changed since the run"),
+        ({"S2 = V": "S2 = V*2"}, {"sdtab1": None, "run1_ext": ext_text()}, "not the conditional modes"),
     ],
 )
 def test_runs_without_residuals_get_a_message(tmp_path, records, edit, files, message):

@@ -1,6 +1,7 @@
 """The suggested $ERROR block, pasted into the run."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from nonmem.made_up import (
     THETA,
     concentration,
     evaluator,
+    ext_text,
     fitted_records,
     read,
     write_run,
@@ -19,6 +21,8 @@ from nonmem.made_up import (
 from scipy import stats
 
 from ruvcheck.error_model import ErrorModel
+from ruvcheck.findings.code import programs
+from ruvcheck.findings.suggestion import measured
 
 ERRORS = [
     ErrorModel("additive", add_sd=0.3),
@@ -79,5 +83,47 @@ def test_the_suggested_block_has_the_m3_branch_under_the_new_sd(tmp_path, censor
 def test_the_suggestion_names_an_eta_that_only_scaled_the_error(tmp_path):
     edit = {"*EXP(ETA(2))": "", "W*EPS(1)": "W*EXP(ETA(2))*EPS(1)"}
     fixed_volume = fitted_records(lambda weight, eta: concentration(weight, [eta[0], 0]))
-    study = read(write_run(tmp_path, fixed_volume, edit=edit, run1_lst=None).parent)
+    study = read(write_run(tmp_path, fixed_volume, edit=edit, run1_lst=None, run1_ext=ext_text()).parent)
     assert "; ETA(2) is no longer used" in study.nonmem_code(study.endpoints[0], ERRORS[0])
+
+
+def test_new_thetas_go_before_the_priors_and_stand_apart_from_the_block(tmp_path, records):
+    edit = {
+        "$PK": "$PRIOR NWPRI NTHETA=5 NETA=2 NTHP=1\n$PK",
+        "$EST": "$THETA (2 FIX)\n$EST",
+        "THETA(4)": "0.05",
+    }
+    edit["KA = THETA(3)"] = "KA = THETA(3) + 0*THETA(4)"
+    ext = ext_text([*THETA, 2.0])
+    study = read(write_run(tmp_path, records, edit=edit, run1_lst=None, run1_ext=ext).parent)
+    block, _, rest = study.nonmem_code(study.endpoints[0], ERRORS[2]).partition("Do not paste")
+    assert "$THETA" not in block and "THETA(6)" in block and "THETA(8)" not in block
+    assert "before the prior's records" in rest and "NTHETA=7" in rest
+
+
+def test_a_fit_to_decimal_logarithms_gets_each_programs_own_units(tmp_path):
+    records = fitted_records(lambda *given: np.log10(concentration(*given)), lambda f: 0 * f + THETA[3])
+    error = "IPRED = 0\nIF (F.GT.0) IPRED = LOG10(F)\nY = IPRED + THETA(4)*EPS(1)"
+    study = read(write_run(tmp_path, records, error))
+    (endpoint,) = study.endpoints
+    level, slope = measured(endpoint, endpoint.ipred)
+    assert level == pytest.approx(10**endpoint.ipred) and slope * level == pytest.approx(1 / np.log(10))
+    _, values = pasted(study, endpoint, ERRORS[2], records)
+    sd = np.sqrt(values["#VARIANCE"][endpoint.record])
+    assert sd == pytest.approx(ERRORS[2].sd(level) / level / np.log(10))
+
+
+@pytest.mark.parametrize("error", [*ERRORS[:2], ErrorModel("combined2", add_sd=0.3, prop_sd=0.2), ERRORS[3]])
+@pytest.mark.parametrize("logged", [False, True])
+def test_code_for_a_table_is_finite_at_a_dose_and_has_the_suggested_sd(records, error, logged):
+    endpoint = SimpleNamespace(on_log_scale=logged)
+    block = programs(SimpleNamespace(nonmem_code=None), endpoint, error)["NONMEM"].partition("\n\n")[0]
+    for number, term in enumerate(("ADD_SD", "PROP_SD", "POWER"), 4):
+        block = block.replace(term, str(number))
+    code = CONTROL[CONTROL.index("$SUB") : CONTROL.index("$ERROR")] + block + "\n$OMEGA 0.1\n$SIGMA 1 FIX\n"
+    code += f"$THETA 2 20 1 {error.add_sd or 1} {error.prop_sd or 1} {error.power or 1}"
+    model = evaluator(code, records.select("ID", "TIME", "AMT", "DV", "WT").to_dicts(), ["IWRES", "F"])
+    values, observed = model.survey(model.at_zero), model.data.observed
+    f = values["F"][observed]
+    assert np.isfinite([values["Y"], values["IWRES"]]).all() and not observed.all()
+    assert np.sqrt(values["#VARIANCE"][observed]) == pytest.approx(error.sd(f) / (f if logged else 1))

@@ -87,5 +87,6 @@ def assert_is_the_fit(endpoint, tolerance=1e-3):
 
 
 def said(study, words):
-    """Whether any note of the study or of its endpoints holds the words."""
-    return any(words in note for holder in (study, *study.endpoints) for note in holder.notes)
+    """Whether any note or caution of the study or of its endpoints holds the words."""
+    holders = (study, *study.endpoints)
+    return any(words in text for h in holders for text in (*h.notes, *(c.message for c in h.cautions)))

@@ -18,7 +18,8 @@ def manifest(corpus, name):
 
 
 def figures(endpoint):
-    z = endpoint.z[~endpoint.censored]
+    """With the zeros before any dose, which the corpus's figures count."""
+    z = np.append(endpoint.z[~endpoint.censored], [0.0] * endpoint.excluded.get("zero before any dose", 0))
     return len(set(endpoint.subject[~endpoint.censored])), len(z), z.mean(), z.var(ddof=1)
 
 

@@ -99,7 +99,7 @@ def test_doses_without_their_flag():
     assert_is_the_fit(only(records().drop("MDV", "RES", "WRES").with_columns(EVID=pl.when(EVID=0).then(0))))
     bare = records().drop("MDV", "EVID", "AMT", "RES")
     assert_is_the_fit(only(bare.rename({"WRES": "CWRES"})))
-    assert said(read(bare.drop("WRES")), "first row has a DV of 0")
+    assert_is_the_fit(only(bare.drop("WRES")))
 
 
 def test_two_fits_in_one_table_are_not_pooled():

@@ -101,7 +101,7 @@ def test_a_subject_is_a_run_of_ids_in_nonmem_and_a_label_elsewhere(tmp_path):
 
 def test_long_ids_may_have_merged(tmp_path):
     frame = records().with_columns(pl.col("ID") + 100_000)
-    assert said(read(written(tmp_path, nonmem_text(frame))), "may have merged")
+    assert said(read(written(tmp_path, nonmem_text(frame))), "parted where time starts again")
     exact = read(written(tmp_path, nonmem_text(frame, number="15.8E")))
     assert exact.subjects[0] == "100001"
     assert not said(exact, "may have merged")
@@ -124,7 +124,7 @@ def test_doses_are_found_from_amt_and_failing_that_from_zeros(tmp_path):
 
 def test_zeros_are_observations_outside_nonmem():
     columns = dict.fromkeys(("TIME", "DV", "PRED", "RES", "WRES", "IPRED", "IRES", "IWRES"), (0.0, 1.0))
-    assert only({"ID": [1, 1], **columns, "eta.cl": [0.1, 0.1]}).z.tolist() == [0, 1]
+    assert only({"ID": [1, 1], **columns, "tad": [0.5, 1], "eta.cl": [0.1, 0.1]}).z.tolist() == [0, 1]
 
 
 def test_a_row_with_a_value_but_no_residuals_was_not_fitted(tmp_path):

@@ -113,7 +113,13 @@ def test_a_comparison_has_its_page(visit):
 
 
 def test_the_index_links_each_report_and_shows_each_error(visit, tmp_path):
-    good = {"path": "<b>run", "error": None, "endpoint": "DV", "status": "findings", "reference": "table"}
+    good = NO_ENDPOINT | {
+        "path": "<b>run",
+        "error": None,
+        "endpoint": "DV",
+        "status": "findings",
+        "reference": "table",
+    }
     good |= {"n_observations": 1200, "n_subjects": 40, "findings": ["heavy_tails"], "cautions": []}
     good |= {"verdict": "The tails are heavy.", "report": "run #1 50%.html"}
     folder = str(tmp_path / ("long" * 20)) + os.sep

@@ -109,7 +109,7 @@ def test_shrinkage_stands_with_its_formula_and_only_for_individual_residuals():
         )
         return " ".join(block.text for block in on_paper(result, Paragraph))
 
-    assert "100·(1 − RMS of z) on the SD scale, is 20.0%" in text()
+    assert "20% as an SD (1 − RMS), 36% as a variance (1 − RMS²)" in text()
     assert "Epsilon shrinkage" not in text(reference="unit")
 
 

@@ -125,3 +125,13 @@ def test_json_and_the_page_import_no_more_than_they_need(source, tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines() == ["", "jinja2"]
+
+
+@pytest.mark.parametrize(
+    "content", [b"ID,DV\n1,2\n", b"$PROB\r$DATA x\r", b"<DATAFILE>\n[FILEINFO]\n", b"\x1f\x8b\0"]
+)
+def test_a_file_that_could_be_an_input_is_kept_though_no_run_names_it(tmp_path, content):
+    (path := tmp_path / "out.csv").write_bytes(content)
+    with pytest.raises(InputError, match="may be an input"):
+        output.write_file(path, "new")
+    assert path.read_bytes() == content

@@ -55,7 +55,7 @@ def test_an_empty_stratum_keeps_its_place(reference):
         ({"reference": "draws"}, "conditional draws"),
         ({"stratta": 3}, "did you mean 'strata'"),
         ({"by": "SEX"}, "no column SEX"),
-        ({"by": "TIME"}, "limit is 50"),
+        ({"by": "ID"}, "limit is 50"),
         ({"weights": dict.fromkeys(range(1, 101), -1)}, "negative"),
         ({"error": "additive", "add_sd": 0}, "zero variance"),
         ({"error": "combined", "add_sd": 1, "prop_sd": 1}, "which combined"),

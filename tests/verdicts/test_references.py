@@ -187,7 +187,9 @@ def test_heavy_t_errors_are_judged_by_their_quantile_spread(t_df):
 def test_truncated_moments_undo_a_known_limit():
     kept = unfitted(20_000).filter(pl.col("DV") > 2.5)
     options = {"error": "additive", "add_sd": 1}
-    assert {"mean_offset", "variance_overestimated"} <= kinds(judged(kept, "unit", **options).findings)
+    assert {"mean_offset", "variance_overestimated"} <= kinds(
+        judged(kept, "unit", lloq="none", **options).findings
+    )
     result = judged(kept, "unit", lloq=2.5, **options)
     lowest = result.strata[0].observation
     assert (lowest.mean > 0.4, lowest.offset.estimate, lowest.ratio.estimate) == (
@@ -239,11 +241,12 @@ def test_offsets_of_strata_are_not_an_overall_excess_of_variance():
     assert kinds(result.findings) == {"mean_offset"}
 
 
-def test_rows_dropped_before_the_fit_are_suspected_and_then_allowed_for():
+def test_rows_dropped_before_the_fit_are_noticed_and_allowed_for():
     kept = evaluated(study(300).filter(pl.col("DV") > 16))
-    unaware = judged(kept, "replay", strata=10)
-    assert unaware.findings
-    assert "--lloq 16" in next(c.message for c in unaware.cautions if c.kind == "censored")
+    assert judged(kept, "replay", strata=10, lloq="none").findings
+    inferred = judged(kept, "replay", strata=10)
+    assert not inferred.findings
+    assert "a limit of 16" in next(c.brief for c in inferred.cautions if c.kind == "censored")
     assert not judged(kept, "replay", strata=10, lloq=16).findings
 
 

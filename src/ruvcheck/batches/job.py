@@ -11,6 +11,9 @@ NO_ENDPOINT: dict[str, Any] = {
     "status": "error",
     "findings": (),
     "cautions": (),
+    "alarms": (),
+    "deciding": (),
+    "caveats": (),
 }
 
 
@@ -40,6 +43,8 @@ class Outcome:
 
 def carry_out(job: Job) -> Outcome:
     from ruvcheck import api, report, storage
+    from ruvcheck.report import alarms
+    from ruvcheck.wording import briefs
 
     os.chdir(job.folder)
     started = time.time()
@@ -54,6 +59,9 @@ def carry_out(job: Job) -> Outcome:
             "endpoint": endpoint.name,
             "findings": [finding.kind for finding in endpoint.findings],
             "cautions": [caution.kind for caution in endpoint.cautions],
+            "alarms": alarms.brief_alarms(endpoint),
+            "deciding": briefs(alarms.deciding_cautions(endpoint)),
+            "caveats": briefs(alarms.other_cautions(endpoint)),
             "suggestion": endpoint.suggestion.formula if endpoint.suggestion else None,
         }
         for endpoint in result.endpoints

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 COLUMNS = (
     *("path", "endpoint", "status", "reference", "n_observations", "n_subjects"),
-    *("findings", "cautions", "verdict", "suggestion", "error", "report"),
+    *("findings", "cautions", "verdict", "suggestion", "error", "report", "alarms", "caveats"),
 )
 
 
@@ -80,8 +80,11 @@ class Batch:
         """A row for each endpoint of each run, or for its error: what `--csv` writes."""
         import polars as pl
 
-        kinds = ("findings", "cautions")
-        rows = [row | {name: ", ".join(dict.fromkeys(row[name])) for name in kinds} for row in self.rows]
+        joints = {"findings": ", ", "cautions": ", ", "alarms": "; ", "caveats": "; "}
+        rows = [
+            row | {name: joint.join(dict.fromkeys(row[name])) for name, joint in joints.items()}
+            for row in self.rows
+        ]
         return pl.DataFrame(
             rows, {name: pl.Int64 if name.startswith("n_") else pl.String for name in COLUMNS}
         )

@@ -2,6 +2,7 @@
 
 from ruvcheck.error_model import TERMS, ErrorModel
 from ruvcheck.study import Endpoint, Study
+from ruvcheck.wording import PARAMETERS_APART
 
 _MONOLIX = {
     "additive": "constant(a)",
@@ -43,21 +44,27 @@ def programs(study: Study, endpoint: Endpoint, error: ErrorModel) -> dict[str, s
 
 
 def _nonmem(error: ErrorModel, values: dict[str, str], logged: bool) -> str:
-    theta = {term: f"THETA({term.upper()})" for term in values}
-    a, b, c = (theta.get(term) for term in _LETTERS)
+    """A dose record's F may be 0, which has no logarithm and is no divisor."""
+    a, b, c = (f"THETA({term.upper()})" for term in _LETTERS)
     forms = {
-        "additive": f"{a}",
-        "proportional": f"{b}*F",
-        "combined2": f"SQRT({a}**2 + ({b}*F)**2)",
-        "power": f"{b}*F**{c}",
+        "additive": (a, f"{a}/FPOS"),
+        "proportional": (f"{b}*FPOS", b),
+        "combined2": (f"SQRT({a}**2 + ({b}*FPOS)**2)", f"SQRT(({a}/FPOS)**2 + {b}**2)"),
+        "power": (f"{b}*FPOS**{c}", f"{b}*FPOS**({c} - 1)"),
     }
+    positive = logged or error.form == "power"
+    guard = ["IF (F.LT.1E-10) FPOS = 1E-10"] if positive else ["IF (F.EQ.0) FPOS = 1E-10"]
     lines = [
         f"; Replace {' and '.join(term.upper() for term in values)} by the next free THETA numbers.",
         "$ERROR",
-        "IPRED = LOG(F)" if logged else "IPRED = F",
-        f"W = {forms[error.form]}" + ("/F" if logged else ""),
+        "FPOS = F",
+        *guard,
+        "IPRED = LOG(FPOS)" if logged else "IPRED = F",
+        f"W = {forms[error.form][logged]}",
         "IWRES = (DV - IPRED)/W",
         "Y = IPRED + W*EPS(1)" if error.t_df is None else "; W is the scale in your Student-t likelihood.",
+        "",
+        PARAMETERS_APART,
         *(
             f"$THETA {value if term == 'power' else f'(0, {value})'} ; {term.upper()}"
             for term, value in values.items()
@@ -90,5 +97,8 @@ def _nlmixr2(form: str, values: dict[str, str], t_df: float | None) -> str:
         "power": "pow(prop.sd, power)",
     }
     starts = [f"{term.replace('_', '.')} <- {value}" for term, value in values.items()]
-    tails = "" if t_df is None else f" + dt({t_df:g})"
-    return "\n".join(["# in ini()", *starts, "# in model()", f"cp ~ {forms[form]}{tails}"])
+    line = f"cp ~ {forms[form]}"
+    if t_df is not None:
+        starts.append(f"nu <- fix({t_df:g})")
+        line += " + dt(nu)"
+    return "\n".join(["# in ini()", *starts, "# in model()", line])

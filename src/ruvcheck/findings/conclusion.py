@@ -4,7 +4,7 @@ import math
 
 from ruvcheck import wording
 from ruvcheck.findings.case import Case
-from ruvcheck.records import Group, Remark, Stratum, Suggestion
+from ruvcheck.records import ALARMS, FAULTS_OF_FIT, Group, Remark, Stratum, Suggestion
 from ruvcheck.references.replay import LEAST_VARIANCE
 
 SPREAD_KINDS = ("variance_underestimated", "variance_overestimated", "variance_trend")
@@ -23,6 +23,10 @@ _STEPS = {
     "subject_variance": "Try a random effect on the residual SD.",
     "autocorrelation": "Check the shape of the profiles; if it is right, try correlated (AR1) errors.",
     "heavy_tails": "Check the largest residuals for data errors; if they are sound, try Student-t errors.",
+}
+_MENDING = {
+    "no_dose": "Mend the data set and fit again, before any change to the error model.",
+    "estimation": "Get the estimation to converge, as from these estimates, and check again.",
 }
 _METHODS = {
     "replay": "Judged against replay: what this model shows when its study is simulated and re-evaluated. "
@@ -126,6 +130,24 @@ def verdict(
     if main and patterns:
         sentences.append(f"That may be why {wording.listed(patterns)}")
     return ". ".join(sentences) + "."
+
+
+def qualified(verdict: str, cautions: list[Remark], no_replay: str | None, adverse: bool) -> str:
+    """A fault of the fit comes before any finding, and no alarm leaves a clear verdict as it is."""
+    faults = wording.listed(wording.briefs(c for c in cautions if c.kind in FAULTS_OF_FIT), 3)
+    if adverse:
+        return f"First, {faults}. As the fit stands: {verdict[0].lower()}{verdict[1:]}" if faults else verdict
+    alarms = wording.briefs(c for c in cautions if c.kind in ALARMS) + [wording.NO_REPLAY] * bool(no_replay)
+    return f"{verdict} But {wording.listed(alarms, 3)}." if alarms else verdict
+
+
+def first_steps(cautions: list[Remark], findings: list[Remark]) -> list[str]:
+    kinds = {caution.kind for caution in cautions}
+    steps = [step for kind, step in _MENDING.items() if kind in kinds]
+    if findings and "predose_zeros" in kinds:
+        too_small = any(f.kind == "variance_underestimated" for f in findings)
+        steps += ["If the fit kept the zeros before any dose, give them MDV=1 and fit again."] * too_small
+    return steps
 
 
 def _spread_clause(case: Case, findings: list[Remark]) -> list[str]:

@@ -115,7 +115,10 @@ def _caution(
         else f"one observation (subject {who.subject}, {when}row {who.row})"
     )
     kind = "one_subject" if whole_subject else "one_observation"
-    return [Remark(kind=kind, stratum=index, message=f"Without {named}, {wording.listed(effects)}.")]
+    message = f"Without {named}, {wording.listed(effects)}."
+    source = f"subject {who.subject}" if whole_subject else f"one observation of subject {who.subject}"
+    carried = "a finding" if effects[-1].endswith("is gone") else "half a stratum's variance"
+    return [Remark(kind=kind, stratum=index, message=message, brief=f"{carried} rests on {source}")]
 
 
 def _lost(case: Case, at_stake: list[Key], left_out: Mask) -> list[Key]:

@@ -18,6 +18,7 @@ from ruvcheck.statistics.resampling import Test
 from ruvcheck.statistics.sample import deal
 
 _LEAST_TAIL_EXCESS = 0.002
+_NOT_DECORRELATED = "these residuals may not be decorrelated within a subject"
 _NAMES = ("autocorrelation", "spread between subjects", "heavy tails", runs.NAME)
 
 
@@ -48,6 +49,12 @@ def _least_rows(case: Case) -> int:
     return 5 if case.reference.shrunken else 2
 
 
+def _is_decorrelated(case: Case) -> bool:
+    """Some programs divide CWRES by the SD alone, which leaves a subject's effect in all of them."""
+    endpoint = case.observed.endpoint
+    return case.reference.replayed or endpoint.decorrelated
+
+
 def _excess(test: Test, margin: float) -> Evidence:
     evidence = difference(test, margin)
     return replace(evidence, p=test.p_high).untested(~evidence.rising)
@@ -67,6 +74,9 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
     name, reference = "autocorrelation", case.reference
     if order is None or case.observed.endpoint.correlated:
         ledger.skip(name, "needs a time column" if order is None else "the model declares a correlation")
+        return 0.0
+    if not _is_decorrelated(case):
+        ledger.skip(name, _NOT_DECORRELATED)
         return 0.0
     sample, from_table = case.strata.sample, reference.name == "table"
     # The identity behind the table reference holds between rows too, where its target is 0.
@@ -94,6 +104,9 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
 
 def _subject_variance(case: Case, centred: Centred, correlation: float, ledger: Ledger) -> None:
     name, reference = "spread between subjects", case.reference
+    if not _is_decorrelated(case) or reference.heavy_tailed:
+        ledger.skip(name, "heavy tails mimic it in CWRES" if reference.heavy_tailed else _NOT_DECORRELATED)
+        return
     least_rows = _least_rows(case)
     totals, subjects = _totals(case, patterns.magnitude_sums(case.strata.sample, centred.scaled, least_rows))
     if subjects[0] < 5 or not totals[1, 0, 0] > 0:

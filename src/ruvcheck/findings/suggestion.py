@@ -24,7 +24,10 @@ def measured(endpoint: Endpoint, f: Floats) -> tuple[Floats, Floats]:
     """For predictions on the fitted scale: their size as measured, and the fitted scale's slope there."""
     if not endpoint.logged and endpoint.transform.identity:
         return np.abs(f), np.broadcast_to(1.0, f.shape)
-    inverse = np.exp if endpoint.logged else endpoint.transform.inverse
+
+    def inverse(values: Floats) -> Floats:
+        return np.exp(values * endpoint.log_unit) if endpoint.logged else endpoint.transform.inverse(values)
+
     return np.abs(inverse(f)), 2e-5 / (inverse(f + 1e-5) - inverse(f - 1e-5))
 
 
@@ -53,11 +56,16 @@ def suggest(case: Case, overall: Group, findings: list[Remark]) -> tuple[Suggest
         return not wrong_scale and _is_current(case, fit.error, level, slope)
 
     best, other = _ranked(fits, model is not None, faulted)
+    undecidable = model is None and faulted(best)
+    if undecidable and best.error.form != "combined2":
+        best = replace(fits[2], error=with_both_terms(fits[2].error, size[usable]))
+    elif undecidable:
+        best, other = other, best
     error = _rounded(best.error, endpoint.t_df)
     candidate = _candidate(best, model is not None)
     suggestion = Suggestion(
         **vars(candidate),
-        message=_message(case, candidate, faulted(best)),
+        message=_message(case, candidate, undecidable or faulted(best)),
         alternative=_candidate(other, model is not None) if np.isfinite(other.objective) else None,
         code=programs(observed.study, endpoint, error),
     )
@@ -122,7 +130,7 @@ def _candidate(fit: Fitted, with_gain: bool) -> Candidate:
 
 def _message(case: Case, candidate: Candidate, unchanged: bool) -> str:
     endpoint = case.observed.endpoint
-    if unchanged and (candidate.gain or 0) < 3.84:
+    if unchanged and candidate.gain is not None and candidate.gain < 3.84:
         return (
             f"No standard form improves much on the present error model; the best has {candidate.formula}. "
             "This is a screen: look at the strata, and confirm any change by refitting."
@@ -131,6 +139,7 @@ def _message(case: Case, candidate: Candidate, unchanged: bool) -> str:
     text = f"Try {name} error model, starting from {candidate.formula}"
     if endpoint.on_log_scale and candidate.form == "proportional":
         text = f"Try an additive error on the log scale, starting from SD = {candidate.prop_sd:g}"
+        text += " in natural logarithms" * (endpoint.log_unit != 1)
     elif endpoint.logged or not endpoint.transform.identity:
         text += " on the measured scale"
     if endpoint.t_df is not None:
@@ -139,6 +148,10 @@ def _message(case: Case, candidate: Candidate, unchanged: bool) -> str:
         text += f"; the objective function should fall by about {wording.figure(candidate.gain, 2)}"
     elif candidate.gain is not None:
         text += ", though none of the four forms promises much gain"
+    elif unchanged:
+        return (
+            f"{text}. IPRED was fitted under the present form, so only a refit can tell what another gains."
+        )
     elif case.reference.name == "bound":
         text += ", which shrinkage has left too low"
     return f"{text}. This is a screen: confirm it by refitting."

@@ -1,10 +1,11 @@
 """Cautions about the strata and the input themselves."""
 
+import numpy as np
+
 from ruvcheck import wording
 from ruvcheck.findings.case import Case, Ledger, of_overall_scale
 from ruvcheck.records import Remark, Stratum
 from ruvcheck.references.audit import Audit
-from ruvcheck.references.truncation import suspected_limit
 
 _CURE = "Table IWRES = (DV − IPRED)/W with W the residual SD, or give --error or --sd."
 
@@ -45,27 +46,33 @@ def judge_censoring(case: Case, strata: tuple[Stratum, ...], ledger: Ledger) -> 
         handling = "the rows that remain are judged by their truncated moments, for excess spread only"
     else:
         handling = "the rows that remain are judged by their truncated moments"
+    endpoint = case.observed.endpoint
+    limit, origin = "the limit of quantification", ""
+    if endpoint.limit is not None and (lowest := np.nanmin(endpoint.limit)) == np.nanmax(endpoint.limit):
+        limit = f"a limit of {wording.figure(lowest if abs(lowest) > 1e-299 else 0)}"
+    if count := int(endpoint.censored.sum()):
+        brief = f"{count:,} of {len(endpoint.z):,} rows are censored at {limit}"
+    elif endpoint.limit_source:
+        brief = f"{endpoint.limit_source} at {limit}"
+    else:
+        brief = f"rows under {limit} were dropped"
+    if endpoint.limit_source:
+        origin = f" The limit was inferred, as {endpoint.limit_source} there: --lloq gives another, or none."
     cautions = [
         Remark(
             kind="censored",
             stratum=index,
-            message=f"The limit of quantification cuts about {stratum.censored_share:.0%} of the rows"
-            f"{case.at(index)}; {handling}.",
+            brief=f"{brief}, which is allowed for",
+            message=f"About {stratum.censored_share:.0%} of the rows{case.at(index)} lie under {limit}; "
+            f"{handling}.{origin}",
         )
         for index, stratum in enumerate(strata)
         if stratum.censored_share > case.limits.censored_share
     ]
-    endpoint = case.observed.endpoint
     if endpoint.limit is not None or endpoint.censored.any():
-        ledger.note("limit of quantification", handling, cautions, "caution")
-    elif ledger.findings and (floor := suspected_limit(case.observed)) is not None:
-        message = (
-            f"The observations stop abruptly at {floor:g}. If lower ones were dropped before the fit, that "
-            f"alone can cause findings at the low end: check again with --lloq {floor:g}."
-        )
-        ledger.note("limit of quantification", message, [Remark(kind="censored", message=message)], "caution")
+        ledger.note("limit of quantification", handling + f".{origin}" * bool(origin), cautions, "caution")
     else:
-        ledger.skip("limit of quantification", "none is known; if rows under one were dropped, give --lloq")
+        ledger.skip("limit of quantification", "none is known, and the observations show none")
 
 
 def judge_column(case: Case, audit: Audit, ledger: Ledger) -> None:
@@ -73,6 +80,12 @@ def judge_column(case: Case, audit: Audit, ledger: Ledger) -> None:
     source = f"The residual {endpoint.residual_source}"
     messages = list(filter(None, [case.observed.study.tabled_fault]))
     cure = _CURE if endpoint.t_df is None else f"{_CURE} If W is the scale of t, give --t-divisor scale."
+    if endpoint.rival and endpoint.error:
+        sides = "The data side with the table." if audit.misdeclared else "The declared model was used."
+        messages.append(
+            f"The table's own residuals are those of {endpoint.rival[0]}, not of {endpoint.error.form} as "
+            f"declared. {sides} Check --error and its terms against the model's code."
+        )
     if audit.sign < 0:
         messages.append(
             f"{source} has its sign reversed: it opposes DV − IPRED. Its summaries are shown as they stand, "

@@ -21,6 +21,10 @@ class Unusable(InputError):
     """Why a run's model cannot be used. Its tables may still serve."""
 
 
+class Mismatch(Unusable):
+    """The code, the estimates and the data do not give back the run's objective function."""
+
+
 class Option(NamedTuple):
     word: str
     value: str | None

@@ -69,6 +69,12 @@ class DataSet:
     path: Path | None = None
     lines: Ints | None = None
     dropped: pl.DataFrame = field(default_factory=pl.DataFrame)
+    ignored: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """The records that IGNORE and ACCEPT left out, as far as they are numbers."""
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "the data set"
 
     def column(self, label: str) -> Floats:
         return self.frame[label].to_numpy() if label in self.frame else np.zeros(self.frame.height)
@@ -125,7 +131,7 @@ def read_dataset(path: Path, items: list[Item], record: Record, predpp: bool) ->
     record = replace(record, text=record.text.replace(data_name(record) or "", "", 1))
     kept = {label: str(i) for i, item in enumerate(items) for label in item.labels if not item.dropped}
     place = {label: str(i) for i, item in enumerate(items) for label in item.labels} | kept
-    cells = _cells(read_text(path), len(items), record)
+    cells = every = _cells(read_text(path), len(items), record)
     for kind, conditions, *_ in _FILTER.findall(record.text):
         if conditions and kind.upper() == "IGN":
             cells = cells.filter(~_any_holds(conditions, place, record))
@@ -149,7 +155,11 @@ def read_dataset(path: Path, items: list[Item], record: Record, predpp: bool) ->
     dropped = cells.select(
         pl.col(i).alias(label) for label, i in place.items() if label not in {*kept, *RESERVED}
     )
-    return DataSet(completed(frame, predpp), path, cells[_LINE].to_numpy().astype(np.int64), tidy(dropped))
+    ignored = every.join(cells, on=_LINE, how="anti").select(
+        _number(pl.col(index)).fill_null(0.0).alias(label) for label, index in kept.items()
+    )
+    lines = cells[_LINE].to_numpy().astype(np.int64)
+    return DataSet(completed(frame, predpp), path, lines, tidy(dropped), ignored)
 
 
 def from_tables(frame: pl.DataFrame, items: list[Item], predpp: bool, counted: bool) -> DataSet | None:

@@ -1,6 +1,7 @@
 """What tells a run's endpoints apart, and each one's scale and error model."""
 
 import ast
+import math
 from collections import defaultdict
 
 import numpy as np
@@ -12,7 +13,7 @@ from ruvcheck.nonmem.code import flow
 from ruvcheck.nonmem.code.tree import assignments, names, parts, read, written
 from ruvcheck.nonmem.evaluation import Evaluation, beside_y
 from ruvcheck.nonmem.model import Model
-from ruvcheck.nonmem.program import LOG, OBSERVED
+from ruvcheck.nonmem.program import LOG, LOG10, OBSERVED
 from ruvcheck.readers.cells import as_labels
 
 _MOST_ENDPOINTS = 20
@@ -76,11 +77,13 @@ def _picks_prediction(found: Evaluation, name: str) -> bool:
     return not np.allclose(moved["Y"][rows], found.values["Y"][rows], rtol=1e-9, atol=0)
 
 
-def is_logged(found: Evaluation, rows: Mask | np.ndarray) -> bool:
-    """Whether the prediction is the result of a LOG, on most rows: code guards those where F is 0."""
+def log_unit(found: Evaluation, rows: Mask | np.ndarray) -> float | None:
+    """The natural logarithm of the base, if the prediction is a logarithm on most rows: code guards F = 0."""
     f = found.values["Y"][rows]
-    logs = (values[rows] for name, values in found.values.items() if name.startswith(LOG))
-    return any(np.mean(np.isclose(f, values, rtol=1e-9, atol=0) & (f != 0)) > 0.5 for values in logs)
+    for name, values in found.values.items():
+        if name.startswith(LOG) and np.mean(np.isclose(f, values[rows], rtol=1e-9, atol=0) & (f != 0)) > 0.5:
+            return math.log(10) if name.startswith(LOG10) else 1.0
+    return None
 
 
 def may_be_logged(model: Model) -> bool:

@@ -18,8 +18,10 @@ from ruvcheck.nonmem.evaluation import FAMILIAR, Evaluation, beside_y
 from ruvcheck.nonmem.evaluator import Columns
 from ruvcheck.nonmem.model import Model, error_kind
 from ruvcheck.study import Endpoint
+from ruvcheck.wording import PARAMETERS_APART
 
 _MEANINGS = {"add_sd": "additive SD", "prop_sd": "proportional SD", "power": "power"}
+_PRIOR_COUNTS = {"THETA": "NTHETA", "SIGMA": "NEPS"}
 _SIGNS = {ast.Add: " + ", ast.Sub: " - ", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 
 
@@ -44,19 +46,21 @@ class ErrorCode:
         in_order = sorted(terms, key=numbers.__getitem__)
         return "\n".join(
             [
-                self._block(own, error, theta, eps, endpoint.logged, set(private)),
+                self._block(own, error, theta, eps, endpoint.log_unit * endpoint.logged, set(private)),
                 "",
+                PARAMETERS_APART,
                 *(self._theta_line(term, numbers[term], terms[term]) for term in in_order),
+                *self._raised("THETA", max(numbers.values())),
                 *(f"; {name} is no longer used: FIX it" for name in freed),
                 *(f"; {name} is no longer used: make its $OMEGA 0 FIX" for name in self._private_etas(own)),
-                *([] if self.model.density else sigma),
+                *([] if self.model.density else [*sigma, *self._raised("SIGMA", eps)]),
             ]
         )
 
     def _block(
-        self, own: Mask, error: ErrorModel, theta: dict[str, str], eps: int, logged: bool, private: set[str]
+        self, own: Mask, error: ErrorModel, theta: dict[str, str], eps: int, logged: float, private: set[str]
     ) -> str:
-        """The whole of $ERROR or $PRED, ready to take the place of the run's."""
+        """The whole of $ERROR or $PRED, to take the place of the run's. `logged` is the log unit, or 0."""
         prediction, (selection, when) = self._prediction(own), self._selection(own)
         f = prediction if prediction in ("IPRED", "IPRE") else self._free_name("IPRED")
         w = self._free_name("W")
@@ -127,9 +131,28 @@ class ErrorCode:
 
     def _theta_line(self, term: str, number: int, value: float) -> str:
         initial = f"{value:.3g}" if term == "power" else f"(0, {max(value, 1e-6):.3g})"
-        is_new = number > self.found.evaluator.estimates.count("THETA")
-        state = "new, after the last" if is_new else "replaces the present one"
+        state = self._new_place("THETA") if number > self._count("THETA") else "replaces the present one"
         return f"$THETA {initial} ; THETA({number}), {_MEANINGS[term]}: {state}"
+
+    def _before_prior(self, kind: str) -> int | None:
+        """How many parameters are the model's own, where $PRIOR counts those that follow as the prior's."""
+        prior = self.control.get("PRIOR")
+        stated = prior.value(_PRIOR_COUNTS[kind], 4) if prior else None
+        return int(stated) if stated and stated.isdecimal() else None
+
+    def _count(self, kind: str) -> int:
+        return self._before_prior(kind) or self.found.evaluator.estimates.count(kind)
+
+    def _new_place(self, kind: str) -> str:
+        if self.control.get("PRIOR"):
+            return f"new, after the model's own {self._count(kind)} and before the prior's records"
+        return "new, after the last"
+
+    def _raised(self, kind: str, highest: int) -> list[str]:
+        stated = self._before_prior(kind)
+        return (
+            [f"; In $PRIOR, raise to {_PRIOR_COUNTS[kind]}={highest}"] if stated and highest > stated else []
+        )
 
     def _selection(self, own: Mask) -> tuple[list[str], tuple[str, ...]]:
         """Any lines that pick out the endpoint, and its conditions. One compartment may be 2, -2 and 0."""
@@ -148,9 +171,9 @@ class ErrorCode:
             key=lambda name: not name.startswith("IPRE"),
         )
         with np.errstate(all="ignore"):
-            written_as = {name: values[name] for name in candidates} | {
-                f"LOG({name})": np.log(values[name]) for name in candidates
-            }
+            written_as = {name: values[name] for name in candidates}
+            for function, log in (("LOG", np.log), ("LOG10", np.log10)):
+                written_as |= {f"{function}({name})": log(values[name]) for name in candidates}
         for text, column in written_as.items():
             if np.allclose(column[own], f, rtol=1e-9, atol=0):
                 return text
@@ -197,7 +220,7 @@ class ErrorCode:
             if term in terms and term not in numbers:
                 numbers[term] = int(name[6:-1])
                 spare.remove(name)
-        new = count(self.found.evaluator.estimates.count("THETA") + 1)
+        new = count(self._count("THETA") + 1)
         for term in terms:
             if term not in numbers:
                 numbers[term] = int(spare.pop(0)[6:-1]) if spare else next(new)
@@ -206,7 +229,7 @@ class ErrorCode:
     def _eps(self, private: dict[str, Floats]) -> tuple[int, list[str]]:
         """An EPS whose variance is fixed at 1, and the $SIGMA lines that make it so."""
         estimates = self.found.evaluator.estimates
-        diagonal = {k: f"SIGMA({k},{k})" for k in range(1, estimates.count("SIGMA") + 1)}
+        diagonal = {k: f"SIGMA({k},{k})" for k in range(1, self._count("SIGMA") + 1)}
         mine = [k for k, name in diagonal.items() if name in private]
         unit = [
             k
@@ -214,13 +237,17 @@ class ErrorCode:
             if estimates.values[name] == 1 and name not in estimates.estimated
         ]
         eps = next(iter([k for k in mine if k in unit] or mine or unit), len(diagonal) + 1)
-        state = "as it is" if eps in unit else "replaces the present one" if mine else "new, after the last"
+        state = (
+            "as it is" if eps in unit else "replaces the present one" if mine else self._new_place("SIGMA")
+        )
         others = [f"; EPS({k}) is no longer used: make its $SIGMA 0 FIX" for k in mine if k != eps]
         return eps, [f"$SIGMA 1 FIX ; EPS({eps}): {state}", *others]
 
 
-def _formula(error: ErrorModel, theta: dict[str, str], name: str, logged: bool) -> str:
+def _formula(error: ErrorModel, theta: dict[str, str], name: str, logged: float) -> str:
     """On the log scale the SD is that of the measured scale over the prediction."""
+    if logged not in (0, 1):
+        return f"({_formula(error, theta, f'{name}*LOG(10.0)', 1)})/LOG(10.0)"
     f, add, growing = f"EXP({name})" if logged else name, theta.get("add_sd"), theta.get("prop_sd")
     if logged:
         add = add and f"{add}/{f}"

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from ruvcheck.arrays import Floats
+from ruvcheck.errors import InputError
 from ruvcheck.nonmem import initials
 from ruvcheck.nonmem.control import Control, Unusable, fortran_number
-from ruvcheck.nonmem.listing import Listing
+from ruvcheck.nonmem.listing import NO_ESTIMATION, Listing
 from ruvcheck.readers.files import read_text
 
 KINDS = ("THETA", "OMEGA", "SIGMA")
-_FINAL, _FIXED = "-1000000000", "-1000000006"
+_FINAL, _FIXED, _EXIT = "-1000000000", "-1000000006", "-1000000007"
 _LABEL = re.compile(r"[A-Z_]\w*(?:\([\d, ]*\))?")
 _THREE_DIGITS, _SIX_DIGITS = 5e-3, 5e-6
 
@@ -26,13 +27,18 @@ Named = dict[str, float]
 class Estimates:
     values: Named
     estimated: set[str]
-    positive: set[str]
-    """THETAs whose lower bound is 0 or more."""
+    bounds: dict[str, tuple[float, float]]
+    """Of the THETAs."""
     rounding: Named = field(default_factory=dict)
     """How far each value may be from the one that NONMEM used."""
     source: str = ""
     objective: float = np.nan
-    """The final value of the objective function, from the .ext file."""
+    """The final value of the objective function."""
+    initial: Named = field(default_factory=dict)
+    stale_ext: bool = False
+    """The .ext file is not the listing's."""
+    exit_code: int = 0
+    """Of the estimation, from the .ext file. It is 0 after a successful one."""
 
     def count(self, kind: str) -> int:
         numbers = (int(name[6:-1].split(",")[0]) for name in self.values if name.startswith(kind))
@@ -62,10 +68,19 @@ def _named(kind: str, numbers: Floats) -> Named:
 def read_estimates(
     control: Control, listing: Listing, ext: Path | None, xml: Path | None, evaluation: bool
 ) -> Estimates:
-    start, free, positive = _declared(control)
+    start, free, bounds = _declared(control)
     printed = _joined({kind: listing.estimates(kind) for kind in KINDS})
-    final, fixed = _from_ext(ext, control.problem)
+    final, fixed, exit_codes = _from_ext(ext, control.problem)
     objective = final.pop("OBJ", np.nan)
+    if ext and not (final or printed or evaluation):
+        raise InputError(
+            f"the run stopped before its final estimates, or is still running: {ext.name} has none"
+        )
+    # A file left by an earlier run of the same name disagrees with the listing.
+    stale = bool(final) and (abs(objective - listing.objective) > 0.002 or not _agree(final, printed))
+    if stale:
+        final, fixed, exit_codes, objective = {}, {}, {}, np.nan
+    objective = listing.objective if np.isnan(objective) else objective
     sources = [
         (final, _SIX_DIGITS, "the .ext file"),
         ({} if final or xml is None else _from_xml(read_text(xml)), 0.0, "the .xml file"),
@@ -76,17 +91,23 @@ def read_estimates(
         ),
         (printed, _THREE_DIGITS, "the listing"),
     ]
-    # A file left by an earlier run of the same name disagrees with the listing.
     for values, digits, source in sources:
-        if values and all(abs(values.get(name, x) - x) <= 0.011 * abs(x) for name, x in printed.items()):
+        if values and _agree(values, printed):
             exact = {name: x for name, x in start.items() if name not in free and name in values}
             exact = {name: x for name, x in exact.items() if abs(values[name] - x) <= 0.011 * abs(x)}
             if not start:
                 free = {name for name, x in values.items() if x != 0 and not fixed.get(name)}
             rounding = {name: digits * _magnitude(x) for name, x in values.items() if name not in exact}
             estimated = set() if evaluation else free & set(values)
-            return Estimates(values | exact, estimated, positive, rounding, source, objective)
+            code = int(next(iter(exit_codes.values()), 0))
+            return Estimates(
+                values | exact, estimated, bounds, rounding, source, objective, start, stale, code
+            )
     raise Unusable("neither an .ext file nor the listing has final estimates (did the run finish?)")
+
+
+def _agree(values: Named, printed: Named) -> bool:
+    return all(abs(values.get(name, x) - x) <= 0.011 * abs(x) for name, x in printed.items())
 
 
 def _magnitude(x: float) -> float:
@@ -102,19 +123,19 @@ def _joined(parts: dict[str, Floats | None]) -> Named:
     }
 
 
-def _declared(control: Control) -> tuple[Named, set[str], set[str]]:
-    """The initial values, the names of those not fixed, and of the positive ones; none if unreadable."""
+def _declared(control: Control) -> tuple[Named, set[str], dict[str, tuple[float, float]]]:
+    """The initial values, the names of those not fixed, and the bounds; none if unreadable."""
     with contextlib.suppress(Unusable):
         if not control.get("MSFI"):
-            theta, lower = initials.thetas(control.all("THETA"))
+            theta, bounds = initials.thetas(control.all("THETA"))
             parts = {"THETA": theta} | {kind: initials.covariance(control.all(kind)) for kind in KINDS[1:]}
             free = _joined({kind: part.estimated.astype(float) for kind, part in parts.items()})
             return (
                 _joined({kind: part.value for kind, part in parts.items()}),
                 {name for name, flag in free.items() if flag},
-                {name for name, bound in _named("THETA", lower).items() if bound >= 0},
+                dict(zip(_names("THETA", len(bounds)), map(tuple, bounds.tolist()), strict=True)),
             )
-    return {}, set(), set()
+    return {}, set(), {}
 
 
 def _last_block(path: Path | None, problem: int) -> tuple[list[str], list[str]]:
@@ -123,7 +144,7 @@ def _last_block(path: Path | None, problem: int) -> tuple[list[str], list[str]]:
     for block in reversed(text.split("TABLE NO.")[1:] or ["\n" + text]):
         title, header, *rows = [*block.split("\n"), ""]
         number = re.search(r"Problem=(\d{1,9})", title)
-        if not number or int(number[1]) == problem:
+        if (not number or int(number[1]) == problem) and not NO_ESTIMATION.search(title):
             return _LABEL.findall(re.sub(r"\b(THETA|ETA|PHI)(\d+)", r"\1(\2)", header.upper())), rows
     return [], []
 
@@ -137,7 +158,7 @@ def _cells(row: str, count: int) -> list[float]:
     return numbers if len(numbers) == count else []
 
 
-def _from_ext(path: Path | None, problem: int) -> tuple[Named, Named]:
+def _from_ext(path: Path | None, problem: int) -> tuple[Named, Named, Named]:
     labels, rows = _last_block(path, problem)
     names = [label.replace(" ", "") for label in labels]
     # ORDER may ask for the upper triangle.
@@ -152,7 +173,7 @@ def _from_ext(path: Path | None, problem: int) -> tuple[Named, Named]:
         wanted = r"OBJ|THETA\(\d{1,3}\)|(OMEGA|SIGMA)\(\d{1,3},\d{1,3}\)"
         return {name: x for name, x in zip(names, cells, strict=False) if re.fullmatch(wanted, name)}
 
-    return row(_FINAL), row(_FIXED)
+    return row(_FINAL), row(_FIXED), row(_EXIT)
 
 
 def _from_xml(text: str) -> Named:

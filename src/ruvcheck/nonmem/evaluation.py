@@ -30,6 +30,9 @@ class Evaluation:
 
     no_replay: str | None = None
     notes: list[str] = field(default_factory=list)
+    certain: bool = False
+    """Whether the model has been shown to be the run's without the help of its tables."""
+    stale_effects: bool = False
 
     @property
     def data(self) -> DataSet:

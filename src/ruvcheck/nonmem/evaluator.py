@@ -87,7 +87,9 @@ class Evaluator:
         values = self._run(self._schedule(changed or {}), np.arange(len(eta)), eta, len(results), parameter)
         return dict(zip(results, values, strict=True))
 
-    def predictor(self, rows: Mask, changed: Columns) -> tuple[Predict, tuple[str, ...]]:
+    def predictor(
+        self, rows: Mask, changed: Columns, values: Floats | None = None
+    ) -> tuple[Predict, tuple[str, ...]]:
         """Predicts these records, for the individuals who have any; and the parameters that it can nudge."""
         program, individuals = self.program, np.unique(self.data.individual[rows])
         plan = self._schedule(changed).reporting(rows, evaluate_others=program.memory.in_error)
@@ -100,7 +102,8 @@ class Evaluator:
         ]
 
         def predict(lanes: Lanes, eta: Floats, nudge: int | None = None) -> tuple[Floats, Floats]:
-            parameter = self.parameter if nudge is None else self._nudged(estimated[nudge])
+            parameter = self.parameter if values is None else values
+            parameter = parameter if nudge is None else self._nudged(estimated[nudge])
             f, variance = self._run(plan, individuals[lanes.subject], eta, 2, parameter)
             with np.errstate(invalid="ignore"):
                 return f, np.sqrt(variance, out=variance)
@@ -110,6 +113,6 @@ class Evaluator:
     def _nudged(self, name: str) -> Floats:
         """A parameter that may be negative can lie near 0 by chance, so its size is no guide to a step."""
         parameter, at = self.parameter.copy(), self.program.parameters.index(name)
-        signed = name.startswith("THETA") and name not in self.estimates.positive
+        signed = name.startswith("THETA") and self.estimates.bounds.get(name, (-1, 1))[0] < 0
         parameter[at] += max(1e-4 * abs(parameter[at]), 1e-6 if signed else 1e-12)
         return parameter

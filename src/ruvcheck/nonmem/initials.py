@@ -31,14 +31,14 @@ class _Value:
 
 
 def thetas(records: list[Record]) -> tuple[Initials, Floats]:
-    """With the lower bounds."""
+    """With the lower and the upper bound of each."""
     values = [value for record in records for value in _values(record)]
     bounded = [
         [-math.inf, *v.numbers, math.inf] if len(v.numbers) < 2 else [*v.numbers, math.inf] for v in values
     ]
     lower, value, upper = np.array([numbers[:3] for numbers in bounded]).reshape(-1, 3).T
     free = np.array([not {"FIX", "UNI"} & v.words for v in values], dtype=bool)
-    return Initials(value, free & (lower != upper)), lower
+    return Initials(value, free & (lower != upper)), np.column_stack([lower, upper])
 
 
 def covariance(records: list[Record]) -> Initials:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,16 @@ _ECHO_ENDS = re.compile(
     re.M,
 )
 _NUMBER = r"-?\d\.\d+(?:E[+-]\d+|[+-]\d{3})"
+NO_ESTIMATION = re.compile(r"\(SIR\)|Variance-Covariance|OPTIMALITY|Chain Method|Non-?parametric", re.I)
+"""In the title of a step that has a block of its own, but not the run's estimates."""
+_FINAL = "FINAL PARAMETER ESTIMATE"
+_UNCONVERGED = {
+    r"MINIMIZATION TERMINATED(?:\s+DUE TO [^\n]*)?": "the estimation was terminated",
+    r"PROBLEMS OCCURRED WITH THE MINIMIZATION": "the estimation had problems",
+    r"(?:OPTIMIZATION|(?:REDUCED STOCHASTIC|STATISTICAL) PORTION) (?:WAS )?NOT COMPLETED[^\n]*": (
+        "the estimation did not converge"
+    ),
+}
 _COUNTS = {
     "records": r"NO\. OF DATA RECS IN DATA SET",
     "observations": r"TOT\. NO\. OF OBS RECS",
@@ -32,13 +43,41 @@ class Listing:
         found = {name: re.search(label + r": *(\d{1,12})", self.text) for name, label in _COUNTS.items()}
         return {name: int(match[1]) for name, match in found.items() if match}
 
+    @cached_property
+    def steps(self) -> list[str]:
+        """The estimation steps, each beginning with its title."""
+        titled = ((step.partition("\n")[0], step) for step in self.text.split("#METH:")[1:])
+        return [step for title, step in titled if title.strip() and not NO_ESTIMATION.search(title)]
+
     @property
     def last_step(self) -> str:
-        return self.text.rpartition("#METH:")[2]
+        return self.steps[-1] if self.steps else self.text
 
     @property
     def method(self) -> str:
-        return self.last_step.partition("\n")[0]
+        return self.last_step.partition("\n")[0].strip() if self.steps else ""
+
+    @property
+    def objective(self) -> float:
+        """NaN where there is none, or where it is an average of the likelihood, as after SAEM."""
+        before = self.last_step.partition(_FINAL)[0].rpartition("VALUE OF OBJECTIVE FUNCTION")
+        found = re.search(r"\*{5} +(-?\d+\.\d+(?:E[+-]\d+)?) +\*{5}", before[2]) if before[1] else None
+        return float(found[1]) if found else np.nan
+
+    @property
+    def unconverged(self) -> tuple[str, str] | None:
+        """What went wrong in the last step that moved the estimates, and NONMEM's words for it."""
+        moving = [step for step in self.steps or [self.text] if "Evaluation" not in step.partition("\n")[0]]
+        for pattern, trouble in _UNCONVERGED.items():
+            if moving and (found := re.search(pattern, moving[-1])):
+                return trouble, " ".join(found[0].split())[:120]
+        return None
+
+    @property
+    def gradient(self) -> list[float]:
+        """At the last iteration that was printed."""
+        found = re.findall(r"GRADIENT:((?:\s+-?\d\.\d+E[+-]\d+)+)", self.last_step)
+        return _numbers(found[-1]) if found else []
 
     @property
     def interaction(self) -> bool | None:
@@ -53,7 +92,7 @@ class Listing:
 
     def estimates(self, name: str) -> Floats | None:
         """THETA, or the lower triangle of OMEGA or SIGMA by rows."""
-        _, found, final = self.last_step.partition("FINAL PARAMETER ESTIMATE")
+        _, found, final = self.last_step.partition(_FINAL)
         final = re.split(r"STANDARD ERROR OF|CORR MATRIX", final, maxsplit=1)[0]
         part = re.search(
             rf"{name} - (?:VECTOR|COV MATRIX).*?(?=(?:OMEGA|SIGMA) - |\n *\*{{20}}|\Z)", final, re.S
@@ -81,3 +120,16 @@ def problem_listing(output: str, problem: int) -> Listing:
     parts = re.split(r"PROBLEM NO\.: *(\d{1,9}) *$", output, flags=re.M)
     own = [text for number, text in zip(parts[1::2], parts[2::2], strict=True) if int(number) == problem]
     return Listing("".join(own) if len(parts) > 1 else output)
+
+
+def failure(output: str, listing: Listing) -> str | None:
+    """How the run ended, if it was started and did not reach its estimates. `output` follows the echo."""
+    if _FINAL in listing.last_step:
+        return None
+    if refusal := re.search(r"AN ERROR WAS FOUND.*?\n(?:.*?^ *\d+ +(\S[^\n]*))?", output, re.S | re.M):
+        return "failed in NM-TRAN" + (f" ({refusal[1].strip(' .')[:100]})" if refusal[1] else "")
+    if crash := re.search(r"PROGRAM TERMINATED[^\n]*|PRED EXIT CODE[^\n]*", listing.last_step):
+        return f"crashed before its final estimates ({' '.join(crash[0].split())[:100]})"
+    if re.search(r"NM-?TRAN MESSAGES|NONLINEAR MIXED|Stop Time", output):
+        return "stopped before its final estimates, or is still running"
+    return None

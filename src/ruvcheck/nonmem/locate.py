@@ -28,6 +28,8 @@ class Run:
     control: Path | None
     table: Path | None = None
     """The table through which the run was found."""
+    rivals: tuple["Run", ...] = ()
+    """Other runs that write that table."""
 
     @property
     def path(self) -> Path:
@@ -149,17 +151,18 @@ def _run_of_table(table: Path, head: bytes) -> Run | None:
     number = re.search(r"\d+[a-z]?(?![a-z])|\d+", table.stem)
     stems = [table.stem, *([f"run{number[0]}", number[0]] if number else [])]
     likely = _writers(table, stems)
-    if not likely and b"TABLE NO" in head[:40]:
+    if b"TABLE NO" in head[:40]:
         names = [name for name in os.listdir(table.parent) if name.lower().endswith((*LISTINGS, ".ext"))]  # noqa: PTH208
         if number and len(names) > _RUNS_SEARCHED:
             names = [name for name in names if number[0] in name]
         stems = sorted({name.rpartition(".")[0] for name in names}, key=lambda stem: (len(stem), stem))
-        likely = _writers(table, stems[:_RUNS_SEARCHED])
+        likely += _writers(table, stems[:_RUNS_SEARCHED])
     if not likely:
         return None
     # Of runs that write the same file, the one that finished nearest to it did so last.
-    run = min(likely, key=lambda run: abs(run.path.stat().st_mtime - table.stat().st_mtime))
-    return Run(run.listing, run.control, table)
+    likely.sort(key=lambda run: abs(run.path.stat().st_mtime - table.stat().st_mtime))
+    first, *others = (Run(run.listing, run.control, table) for run in dict.fromkeys(likely))
+    return Run(first.listing, first.control, table, tuple(others))
 
 
 def _writers(table: Path, stems: list[str]) -> list[Run]:

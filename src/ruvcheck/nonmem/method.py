@@ -1,10 +1,14 @@
 """How a run was estimated, from its $ESTIMATION records."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ruvcheck.errors import InputError
 from ruvcheck.nonmem.control import Control, Record
 from ruvcheck.nonmem.listing import Listing
+
+Objective = Literal["first order", "conditional", "near", "other"]
+"""What the run's objective function is: FO's, FOCE's, another approximation of the likelihood, or none."""
 
 _SAMPLING = ("ITS", "IMP", "SAE", "BAY", "NUT", "DIR")
 
@@ -21,6 +25,9 @@ class Method:
     likelihood: bool
     """Y is declared to be a likelihood, or -2 times its logarithm."""
     minus_twice_log: bool
+    objective: Objective
+    description: str
+    """The step that holds the estimates, in words."""
     output: str | None
     """The name given to the file of raw estimates."""
 
@@ -39,15 +46,46 @@ def read_method(control: Control, listing: Listing) -> Method:
     conditional = conditional or any(every.has(word) for word in ("LAPLACIAN", "LAPLACE", "CONDITIONAL"))
     declared = every.has("INTERACTION") and not steps[-1].has("NOINTERACTION", 5)
     minus_twice_log = any(option.word.upper().startswith("-2L") for option in every.options)
+    interaction = (declared or sampling) if listing.interaction is None else listing.interaction
     return Method(
         sampling=sampling,
         has_effects=conditional or every.has("POSTHOC"),
-        interaction=(declared or sampling) if listing.interaction is None else listing.interaction,
+        interaction=interaction,
         evaluation=all(_only_evaluates(step) for step in steps),
         likelihood=minus_twice_log or every.has("LIKELIHOOD"),
         minus_twice_log=minus_twice_log,
+        objective=_objective(control, every, name, conditional, interaction),
+        description=_description(listing, every, name, conditional, interaction),
         output=every.value("FILE"),
     )
+
+
+def _is_laplacian(every: Record) -> bool:
+    return any(option.word.upper().startswith("LAP") for option in every.options)
+
+
+def _objective(control: Control, every: Record, name: str, conditional: bool, interaction: bool) -> Objective:
+    routines = control.get("SUBROUTINES")
+    has_prior = control.get("PRIOR") or (routines and routines.has("PRIOR", 5))
+    has_constants = every.has("LNTWOPI", 7) or every.has("OLNTWOPI", 8)
+    if has_prior or has_constants or name.startswith(("SAE", "BAY", "NUT", "CHA", "HYB")):
+        return "other"
+    given_effects = control.get("ETAS") or control.get("PHIS")
+    if name.startswith(_SAMPLING) or _is_laplacian(every) or every.has("CENTERING") or given_effects:
+        return "near"
+    if conditional:
+        return "conditional"
+    return "other" if interaction else "first order"
+
+
+def _description(listing: Listing, every: Record, name: str, conditional: bool, interaction: bool) -> str:
+    if listing.method:
+        count = len(listing.steps)
+        return listing.method + f" (the last of {count} steps)" * (count > 1)
+    if name.startswith(_SAMPLING):
+        return name
+    method = "Laplace" if _is_laplacian(every) else "FOCE" if conditional else "FO"
+    return method + " with interaction" * interaction
 
 
 def _only_evaluates(step: Record) -> bool:

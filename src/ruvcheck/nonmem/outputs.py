@@ -15,7 +15,7 @@ from ruvcheck.nonmem import dataset, tables
 from ruvcheck.nonmem.control import Control, Unusable, parse_control
 from ruvcheck.nonmem.dataset import DataSet
 from ruvcheck.nonmem.estimates import Estimates, read_estimates
-from ruvcheck.nonmem.listing import Listing, problem_listing, split_listing
+from ruvcheck.nonmem.listing import Listing, failure, problem_listing, split_listing
 from ruvcheck.nonmem.locate import CONTROLS, Run, file_named
 from ruvcheck.nonmem.method import Method, read_method
 from ruvcheck.nonmem.tables import Table, Tabled
@@ -24,6 +24,8 @@ from ruvcheck.readers.files import read_text
 
 _LISTING_BYTES = 256 * limits.MIB
 _CONTROLS_TRIED = 10
+_OTHER_ROWS = "its rows are not this run's records"
+_CODE = ("PK", "DES", "ERROR", "PRED")
 Part = TypeVar("Part")
 
 
@@ -42,6 +44,22 @@ class Outputs:
     obstacle: Unusable | None = None
     """Why the estimates or the data set are missing."""
     notes: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    set_aside: dict[Path, str] = field(default_factory=dict)
+    """Files that are not this run's, each with what shows it."""
+
+    def with_tables(self, kept: list[Table], data: DataSet | None) -> "Outputs":
+        tabled = tables.joined(kept, data)
+        foreign = dict.fromkeys(tabled.foreign, _OTHER_ROWS)
+        inputs = [*self.inputs, *([data.path] if data and data.path else [])]
+        return replace(
+            self,
+            data=data,
+            tabled=tabled,
+            inputs=inputs,
+            notes=[*self.notes],
+            set_aside=self.set_aside | foreign,
+        )
 
     def needed(self, part: Part | None) -> Part:
         """The estimates or the data set, or the reason why it is missing."""
@@ -57,8 +75,8 @@ class Outputs:
         return path
 
 
-def read_outputs(run: Run, offered_data: object = None) -> Outputs:
-    """`offered_data` is the user's --data, which may be the data set that the run cannot find."""
+def read_outputs(run: Run) -> Outputs:
+    """All but the data set, which `readings` adds. A run that did not finish is refused."""
     echo, printed = split_listing(read_text(run.listing, _LISTING_BYTES)) if run.listing else ("", "")
     if run.control and not re.search(r"\$(ERR|PRE)", echo, re.IGNORECASE):
         echo = ""
@@ -66,24 +84,50 @@ def read_outputs(run: Run, offered_data: object = None) -> Outputs:
         raise InputError("does not repeat its control stream: put that beside it, under the same name")
     control = parse_control(echo or read_text(run.control or run.path, limits.PROJECT_BYTES))
     listing = problem_listing(printed, control.problem)
-    outputs = Outputs(
-        run, control, listing, read_method(control, listing), [p for p in (run.listing, run.control) if p]
-    )
+    method = read_method(control, listing)
+    if ending := failure(printed, listing):
+        raise InputError(f"the run {ending}, so any tables beside it are from an earlier one: run it again")
+    outputs = Outputs(run, control, listing, method, [p for p in (run.listing, run.control) if p])
+    if echo and run.control and any(_code(edited) != _code(control) for edited in _edited_controls(run)):
+        outputs.set_aside[run.control] = "its code has changed since the run, so the listing's copy is used"
     if control.n_estimating > 1:
         outputs.notes.append(f"Of the run's {control.n_estimating} estimation problems, this is the first.")
     try:
         xml = None if (ext := outputs.raw_output(".ext")) else outputs.raw_output(".xml")
         outputs.estimates = read_estimates(control, listing, ext, xml, outputs.method.evaluation)
+        if ext and outputs.estimates.stale_ext:
+            outputs.set_aside[ext] = "its estimates are not the listing's"
     except Unusable as obstacle:
         outputs.obstacle = obstacle
-    found = _read_tables(outputs)
-    try:
-        outputs.data = _find_data(outputs, found, offered_data)
-    except Unusable as obstacle:
-        outputs.obstacle = outputs.obstacle or obstacle
-    outputs.tabled = tables.joined(found, outputs.data)
-    outputs.notes += outputs.tabled.notes
+    outputs.tables = _read_tables(outputs)
     return outputs
+
+
+def _code(control: Control) -> list[str]:
+    return ["".join(record.text.upper().split()) for kind in _CODE for record in control.all(kind)]
+
+
+def readings(outputs: Outputs, offered_data: object = None) -> Iterator[Outputs]:
+    """The ways in which the files may belong together, the plainest first.
+
+    That is a data set and tables that agree. Then come each data set without the tables, which a later run
+    may have overwritten, and the tables' copy of a data set that may have been edited. `offered_data` is the
+    user's --data, which may be the data set that the run cannot find.
+    """
+    files, obstacles = _data_files(outputs, offered_data)
+    disagreements = [_disagreement(data, outputs) for data in files]
+    agreeing = [data for data, why in zip(files, disagreements, strict=True) if not why]
+    obstacle = next(iter([*map(Unusable, filter(None, disagreements)), *obstacles]))
+    if agreeing:
+        yield outputs.with_tables(outputs.tables, agreeing[0])
+    else:
+        yield _from_tables(outputs, obstacle)
+    if outputs.tables:
+        yield from (outputs.with_tables([], data) for data in files)
+    if agreeing and agreeing[0].path:
+        changed = Unusable(f"{agreeing[0].path.name} has changed since the run")
+        if (copy := _from_tables(outputs, changed)).data:
+            yield replace(copy, set_aside=copy.set_aside | {agreeing[0].path: "it has changed since the run"})
 
 
 def _edited_controls(run: Run) -> list[Control]:
@@ -105,40 +149,51 @@ def _read_tables(outputs: Outputs) -> list[Table]:
             found = tables.read_tables(control, folder, n_eta)[0]
             outputs.borrowed_tables = bool(found)
     outputs.inputs += [table.path for table in found]
-    return found
+    counts = outputs.listing.counts
+    for table in found:
+        height = len(table.frame)
+        if (
+            table.in_order
+            and "records" in counts
+            and height not in (counts["records"], counts.get("observations"))
+        ):
+            outputs.set_aside[table.path] = f"it has {height:,} rows, and the run {counts['records']:,}"
+    return [table for table in found if table.path not in outputs.set_aside]
 
 
-def _find_data(outputs: Outputs, found: list[Table], offered: object) -> DataSet:
-    """The first data set with the listing's counts and the tables' values, or else the tables' copy."""
+def _data_files(outputs: Outputs, offered: object) -> tuple[list[DataSet], list[Unusable]]:
+    """The data sets with the listing's counts, and what stands against any other."""
     control, run = outputs.control, outputs.run
     record, declared = control.get("DATA"), control.get("INPUT")
     if record is None or declared is None:
-        raise Unusable("the control stream lacks $INPUT or $DATA")
-    items, predpp = dataset.read_items(declared), control.get("PRED") is None
-    folders = [path.parent for path in (run.listing, run.control) if path] + [
-        run.path.resolve().parent.parent
-    ]
-    obstacles = []
-    for path in _candidates(outputs, folders, offered):
+        return [], [Unusable("the control stream lacks $INPUT or $DATA")]
+    folders = [path.parent for path in (run.listing, run.control) if path]
+    found, obstacles = [], []
+    for path in _candidates(outputs, [*folders, run.path.resolve().parent.parent], offered):
         try:
-            data = _with_simulated_dv(dataset.read_dataset(path, items, record, predpp), control, found)
-            _check_data(data, outputs.listing, found)
+            data = dataset.read_dataset(path, dataset.read_items(declared), record, not control.get("PRED"))
+            data = _with_simulated_dv(data, control, outputs.tables)
+            _check_counts(data, outputs.listing)
+            found.append(data)
         except InputError as error:
             obstacles.append(Unusable(str(error)))
-            continue
-        outputs.inputs.append(path)
-        return data
-    obstacles.append(
-        record.fault(
-            f"names the data set {dataset.data_name(record)}, which is not there (give it with --data)"
-        )
-    )
-    tabled = tables.joined([table for table in found if table.in_order], None).frame
-    copy = dataset.from_tables(tabled, items, predpp, "observations" in outputs.listing.counts)
-    if copy is None or any(copy.counts[name] != count for name, count in outputs.listing.counts.items()):
-        raise obstacles[0]
-    outputs.notes.append(f"The records come from the tables, as {obstacles[0]}.")
-    return copy
+    absent = f"names the data set {dataset.data_name(record)}, which is not there (give it with --data)"
+    return found, [*obstacles, record.fault(absent)]
+
+
+def _from_tables(outputs: Outputs, obstacle: Unusable) -> Outputs:
+    """With the tables' copy of the data set, if they hold one with the listing's counts."""
+    counts, declared, copy = outputs.listing.counts, outputs.control.get("INPUT"), None
+    with contextlib.suppress(Unusable):
+        if declared and outputs.control.get("DATA"):
+            tabled = tables.joined([table for table in outputs.tables if table.in_order], None).frame
+            predpp = not outputs.control.get("PRED")
+            copy = dataset.from_tables(tabled, dataset.read_items(declared), predpp, "observations" in counts)
+    if copy is None or any(copy.counts[name] != count for name, count in counts.items()):
+        return replace(outputs.with_tables(outputs.tables, None), obstacle=outputs.obstacle or obstacle)
+    reading = outputs.with_tables(outputs.tables, copy)
+    reading.notes.append(f"The records come from the tables, as {obstacle}.")
+    return reading
 
 
 def _candidates(outputs: Outputs, folders: list[Path], offered: object) -> Iterator[Path]:
@@ -164,19 +219,22 @@ def _with_simulated_dv(data: DataSet, control: Control, found: list[Table]) -> D
     return data
 
 
-def _check_data(data: DataSet, listing: Listing, found: list[Table]) -> None:
-    name = data.path.name if data.path else "the data set"
+def _check_counts(data: DataSet, listing: Listing) -> None:
     for what, count in listing.counts.items():
         # Without an ID, NONMEM makes up individuals.
         if data.counts[what] != count and (what != "individuals" or "ID" in data.frame):
-            raise Unusable(f"{name} has {data.counts[what]:,} {what} where the run had {count:,}")
-    whole = [table for table in (tables.on_all_records(table, data) for table in found) if table.in_order]
+            raise Unusable(f"{data.name} has {data.counts[what]:,} {what} where the run had {count:,}")
+
+
+def _disagreement(data: DataSet, outputs: Outputs) -> str | None:
+    """None if any whole table has this data set's values."""
+    whole = [tables.on_all_records(table, data) for table in outputs.tables if table.in_order]
     differences = [
         tables.difference(table, data)
         if table.frame.height == data.frame.height
         else f"it has {data.frame.height:,} records, and {table.path.name} has {table.frame.height:,}"
         for table in whole
     ]
-    cut_short = listing.counts and all(table.frame.height != data.frame.height for table in whole)
-    if differences and all(differences) and not cut_short:
-        raise Unusable(f"{name} is not the data set behind the tables: {differences[0]}")
+    if differences and all(differences):
+        return f"{data.name} is not the data set behind the tables: {differences[0]}"
+    return None

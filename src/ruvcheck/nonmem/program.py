@@ -29,8 +29,11 @@ from ruvcheck.nonmem.predpp import Kinetics
 
 OBSERVED = "#OBSERVED"
 """The item that numbers the compartment behind F."""
-PHI, LOG = "#PHI", "#LOG"
+PHI, LOG, LOG10 = "#PHI", "#LOG", "#LOG10_"
 """Prefixes of the results that hold each argument of PHI, and each logarithm, on the way to Y."""
+_CAPTURED = {"PHI": PHI} | {
+    prefix + name: mark for name, mark in (("LOG", LOG), ("LOG10", LOG10)) for prefix in ("", "D", "P")
+}
 _SETTINGS = {
     "bioavailability": "F{}",
     "lag": "ALAG{}",
@@ -218,9 +221,9 @@ def _with_captures(error: Block) -> tuple[Block, list[str]]:
     def capture(statement: ast.Assign) -> Block:
         block = []
         for node in nodes(statement.value) if assigned([statement]) & needed else ():
-            name = function_name(node)
-            if isinstance(node, ast.Call) and is_known(node) and name in ("PHI", "LOG", "DLOG", "PLOG"):
-                captured.append(f"{PHI if name == 'PHI' else LOG}{len(captured)}")
+            name = function_name(node) or ""
+            if isinstance(node, ast.Call) and is_known(node) and name in _CAPTURED:
+                captured.append(f"{_CAPTURED[name]}{len(captured)}")
                 block.append(assign(captured[-1], node.args[0] if name == "PHI" else node, statement.lineno))
         return [*block, statement]
 

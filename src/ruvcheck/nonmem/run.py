@@ -9,16 +9,18 @@ import numpy as np
 from ruvcheck.arrays import Floats
 from ruvcheck.error_model import sd_per_scale
 from ruvcheck.errors import InputError
-from ruvcheck.nonmem.control import Unusable
+from ruvcheck.nonmem import faults
+from ruvcheck.nonmem.control import Mismatch, Unusable
 from ruvcheck.nonmem.evaluation import Evaluation
 from ruvcheck.nonmem.from_tables import evaluate_error
 from ruvcheck.nonmem.likelihood import as_error_model, is_hand_written
 from ruvcheck.nonmem.locate import Run
 from ruvcheck.nonmem.model import Model, check_evaluable, check_routines, read_model
-from ruvcheck.nonmem.outputs import Outputs, read_outputs
+from ruvcheck.nonmem.outputs import Outputs, read_outputs, readings
 from ruvcheck.nonmem.selfcheck import shrinkage_gap
 from ruvcheck.nonmem.studies import rebuilt_study, tabled_study
-from ruvcheck.nonmem.verification import SHRINKAGE_POINTS, evaluate
+from ruvcheck.nonmem.tables import Table, joined
+from ruvcheck.nonmem.verification import SHRINKAGE_POINTS, contradiction, evaluate
 from ruvcheck.readers.cells import numbers
 from ruvcheck.readers.messages import about
 from ruvcheck.readers.options import ReadOptions
@@ -28,23 +30,81 @@ _NOTED_POINTS = 2.5
 
 
 def read_run(run: Run, options: ReadOptions | None = None) -> Study:
-    """The run's study, with its model where that reproduces the run; otherwise `no_replay` says why not."""
-    options = options or ReadOptions()
-    with about(run.path):
-        outputs = read_outputs(run, options.data)
-        _check_individual_effects(outputs)
-        lacks_data = outputs.data is None or outputs.data.path is None
-        if _is_the_data_set(options.data, outputs):
-            options = replace(options, data=None, data_key=None)
+    """The run's study, with its model where that reproduces the run; otherwise `no_replay` says why not.
+
+    Of several runs that write the table that was named, it is the one whose model reproduces that table.
+    """
+    options, outcomes = options or ReadOptions(), list[Study | InputError]()
+    for writer in (run, *run.rivals):
+        try:
+            with about(writer.path):
+                study, outputs = _read_run(writer, options)
+        except InputError as refusal:
+            outcomes.append(refusal)
+            continue
+        if not study.no_replay and not any(run.table and run.table.samefile(p) for p in outputs.set_aside):
+            return study
+        outcomes.append(study)
+    if isinstance(outcomes[0], InputError):
+        raise outcomes[0]
+    return outcomes[0]
+
+
+def _read_run(run: Run, options: ReadOptions) -> tuple[Study, Outputs]:
+    outputs = read_outputs(run)
+    _check_individual_effects(outputs)
+    outputs, model, found = _reproduced(outputs, options.data)
+    if _is_the_data_set(options.data, outputs):
+        options = replace(options, data=None, data_key=None)
+    if model is None or isinstance(found, Unusable):
+        study = _stepped_down(outputs, model, options, found)
+    else:
+        study = _with_notes(rebuilt_study(outputs, model, found, options), outputs, found)
+        study = _with_replay(study, outputs, found)
+    cautions = (*faults.of_estimation(outputs), *study.cautions, *faults.of_files(outputs))
+    lacks_data = outputs.data is None or outputs.data.path is None
+    return replace(
+        study, lacks_data=lacks_data, cautions=cautions, estimation=outputs.method.description
+    ), outputs
+
+
+def _reproduced(
+    outputs: Outputs, offered_data: object
+) -> tuple[Outputs, Model | None, Evaluation | Unusable]:
+    """The first reading of the files that reproduces the run; or the plainest, and why none does."""
+    failures: list[tuple[Outputs, Model | None, Unusable]] = []
+    for reading in readings(outputs, offered_data):
         model = None
         try:
-            model = _read_model(outputs)
-            check_evaluable(outputs.control, model)
-            found = evaluate(outputs, model, outputs.needed(outputs.data), outputs.needed(outputs.estimates))
+            model = _read_model(reading)
+            check_evaluable(reading.control, model)
+            found = evaluate(reading, model, reading.needed(reading.data), reading.needed(reading.estimates))
         except Unusable as reason:
-            return replace(_stepped_down(outputs, model, options, str(reason)), lacks_data=lacks_data)
-        study = _with_notes(rebuilt_study(outputs, model, found, options), outputs, found)
-        return replace(_with_replay(study, outputs, found), lacks_data=lacks_data)
+            failures.append((reading, model, reason))
+            continue
+        if not failures:
+            return _without_stale_files(reading, found, []), model, found
+        if found.certain:
+            return _without_stale_files(reading, found, outputs.tables), model, found
+    reading, model, first = failures[0]
+    # Without the data set, a mismatch may come from the rounding in the tables' copy.
+    mismatches = (
+        why for tried, _, why in failures if isinstance(why, Mismatch) and tried.data and tried.data.path
+    )
+    return reading, model, next(mismatches, first)
+
+
+def _without_stale_files(outputs: Outputs, found: Evaluation, suspects: list[Table]) -> Outputs:
+    stale = {
+        table.path: "its predictions are not this run's"
+        for table in suspects
+        if contradiction(found, outputs, joined([table], outputs.data))
+    }
+    if suspects:
+        outputs = outputs.with_tables([table for table in suspects if table.path not in stale], outputs.data)
+    if found.stale_effects and (phi := outputs.run.output(".phi")):
+        stale[phi] = "its ETAs are not this run's"
+    return replace(outputs, set_aside=outputs.set_aside | stale)
 
 
 def _is_the_data_set(offered: object, outputs: Outputs) -> bool:
@@ -79,26 +139,40 @@ def _read_model(outputs: Outputs) -> Model:
     return model
 
 
-def _stepped_down(outputs: Outputs, model: Model | None, options: ReadOptions, reason: str) -> Study:
+def _stepped_down(outputs: Outputs, model: Model | None, options: ReadOptions, why: object) -> Study:
+    reason = str(why)
+    if isinstance(why, Mismatch) and not outputs.listing.text:
+        raise InputError(f"{reason}: run it again, or put the run's listing beside it")
     if outputs.tabled.frame.is_empty() or outputs.borrowed_tables:
-        raise InputError(f"{reason}, and there is no table to go by: it needs ID, DV, PRED, IPRED and IWRES")
+        aside = "".join(f" ({path.name} is set aside: {how})" for path, how in outputs.set_aside.items())
+        cure = "run it again" if isinstance(why, Mismatch) else "it needs ID, DV, PRED, IPRED and IWRES"
+        raise InputError(f"{reason}, and there is no table to go by{aside}: {cure}")
+    found = None
     with contextlib.suppress(Unusable):
-        if model and outputs.estimates:
-            found = evaluate_error(outputs, model, outputs.estimates)
-            # Only the listing can show that these estimates belong with these tables.
-            if (
-                outputs.data is None
-                or shrinkage_gap(found.z, outputs.listing.eps_shrinkage)[1] <= SHRINKAGE_POINTS
-            ):
-                return replace(
-                    _with_notes(rebuilt_study(outputs, model, found, options), outputs, found),
-                    no_replay=reason,
-                )
+        found = evaluate_error(outputs, model, outputs.estimates) if model and outputs.estimates else None
+    if model and found:
+        # Only the listing can show that these estimates belong with these tables.
+        ours, gap = shrinkage_gap(found.z, outputs.listing.eps_shrinkage)
+        comparable = outputs.method.interaction and len(found.z) == outputs.listing.counts.get("observations")
+        if gap <= SHRINKAGE_POINTS or (outputs.data is None and not comparable):
+            study = _with_notes(rebuilt_study(outputs, model, found, options), outputs, found)
+            return replace(study, no_replay=reason)
+        if comparable and not found.t_df and not _has_listed_shrinkage(outputs, found):
+            raise InputError(
+                f"{reason}, and the tables are another run's: their EPS shrinkage is {ours:.1f}%, and the "
+                f"listing's {outputs.listing.eps_shrinkage[0]:.1f}%. Run it again"
+            )
     try:
         return replace(tabled_study(outputs, options), no_replay=reason)
     except InputError as error:
         problem = str(error).removeprefix(f"{outputs.inputs[0]}: ")
         raise InputError(f"{reason}, and what the run tabled {problem}") from None
+
+
+def _has_listed_shrinkage(outputs: Outputs, found: Evaluation) -> bool:
+    """Whether the run's own residual column has, where those rebuilt from its $ERROR have not."""
+    columns = (outputs.tabled[name][found.measured] for name in ("IWRES", "IWRE") if name in outputs.tabled)
+    return any(shrinkage_gap(z, outputs.listing.eps_shrinkage)[1] <= SHRINKAGE_POINTS for z in columns)
 
 
 def _with_notes(study: Study, outputs: Outputs, found: Evaluation) -> Study:
@@ -109,7 +183,12 @@ def _with_notes(study: Study, outputs: Outputs, found: Evaluation) -> Study:
         notes.append(f"EPS shrinkage, 100·(1 − RMS), is {ours:.1f}% here and {listed} in the listing.")
     if outputs.estimates and outputs.estimates.source == "the listing":
         notes.append("The estimates have only the listing's three digits, as no .ext file agrees with it.")
-    return replace(study, notes=tuple(notes), tabled_fault=_tabled_residual_fault(study, outputs))
+    return replace(
+        study,
+        notes=tuple(notes),
+        tabled_fault=_tabled_residual_fault(study, outputs),
+        cautions=(*faults.of_error_terms(found, study.endpoints), *study.cautions),
+    )
 
 
 def _tabled_residual_fault(study: Study, outputs: Outputs) -> str | None:

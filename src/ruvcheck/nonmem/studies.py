@@ -8,7 +8,7 @@ import polars as pl
 from ruvcheck.error_model import sd_per_scale
 from ruvcheck.nonmem import dataset
 from ruvcheck.nonmem.code.tree import assigned
-from ruvcheck.nonmem.endpoints import endpoint_items, endpoint_labels, is_logged, may_be_logged, named_form
+from ruvcheck.nonmem.endpoints import endpoint_items, endpoint_labels, log_unit, may_be_logged, named_form
 from ruvcheck.nonmem.error_code import ErrorCode
 from ruvcheck.nonmem.evaluation import Evaluation
 from ruvcheck.nonmem.model import Model, error_kind
@@ -34,6 +34,7 @@ def rebuilt_study(outputs: Outputs, model: Model, found: Evaluation, options: Re
     frame, fit = _records(outputs)
     items = endpoint_items(found)
     columns = _model_columns(found, frame, whole=found.evaluator.model is model)
+    unit = log_unit(found, found.measured)
     if items:
         columns["endpoint"] = (
             endpoint_labels(items).alias("_ENDPOINT").set(pl.Series(found.censoring.other_likelihood), None)
@@ -42,7 +43,8 @@ def rebuilt_study(outputs: Outputs, model: Model, found: Evaluation, options: Re
         fit,
         roles={**fit.roles, "endpoint": None, **{role: column.name for role, column in columns.items()}},
         sd_source=f"the run's ${error_kind(outputs.control)} code",
-        logged=is_logged(found, found.measured) or (None if may_be_logged(model) else False),
+        logged=bool(unit) or (None if may_be_logged(model) else False),
+        log_unit=unit or 1.0,
         covariates=fit.covariates
         and tuple(name for name in fit.covariates if name not in {*items, *found.censoring.changed}),
         notes=(*fit.notes, *found.notes),
@@ -95,7 +97,7 @@ def _records(outputs: Outputs) -> tuple[pl.DataFrame, Fit]:
     records = records.with_columns(column for column in frame if column.name not in records)
     if "ID" not in records:
         records, roles["subject"] = records.with_columns(ID=1.0), "ID"
-    return records, replace(fit, roles=roles, covariates=covariates)
+    return records, replace(fit, roles=roles, covariates=covariates, ignored=data.ignored)
 
 
 def _model_columns(found: Evaluation, frame: pl.DataFrame, whole: bool) -> dict[str, pl.Series]:
@@ -126,12 +128,14 @@ def _completed(endpoint: Endpoint, found: Evaluation, correlated: bool, is_own: 
     excluded, rows = dict(endpoint.excluded), endpoint.record[found.rows[endpoint.record]]
     if count := int(found.censoring.other_likelihood.sum()):
         excluded |= {MDV: excluded.get(MDV, 0) - count, LIKELIHOOD: count}
-    logged = endpoint.logged or (is_logged(found, rows) and endpoint.transform.identity)
+    unit = log_unit(found, rows)
+    logged = endpoint.logged or (bool(unit) and endpoint.transform.identity)
     endpoint = replace(
         endpoint,
         excluded={reason: n for reason, n in excluded.items() if n > 0},
         correlated=correlated,
         logged=logged,
+        log_unit=unit or 1.0,
     )
     if not is_own:
         return endpoint

@@ -55,7 +55,8 @@ class Tabled:
     rounding: dict[str, Rounding] = field(default_factory=dict)
     per_individual: set[str] = field(default_factory=set)
     """Columns that hold one record's value for the whole individual."""
-    notes: list[str] = field(default_factory=list)
+    foreign: list[Path] = field(default_factory=list)
+    """Tables whose rows are not the run's records."""
 
     def __contains__(self, label: str) -> bool:
         return label in self.frame and self.frame[label].dtype.is_numeric()
@@ -150,9 +151,7 @@ def joined(tables: list[Table], data: DataSet | None) -> Tabled:
         known = data or (DataSet(result.frame) if "ID" in result else None)
         frame = table.frame if table.in_order and table.frame.height == height else _spread(table, known)
         if frame is None or (known and table.in_order and difference(table, known)):
-            result.notes.append(
-                f"The table {table.path.name} was not used: its rows are not this run's records."
-            )
+            result.foreign.append(table.path)
             continue
         new = [label for label in frame.columns if label not in result.frame]
         result.frame = pl.DataFrame([*result.frame, *frame.select(new)])

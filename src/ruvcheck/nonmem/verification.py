@@ -6,6 +6,7 @@ import numpy as np
 
 from ruvcheck.arrays import Floats
 from ruvcheck.models.modes import Modes, find_modes
+from ruvcheck.nonmem import fingerprint
 from ruvcheck.nonmem.censoring import find_censoring
 from ruvcheck.nonmem.code.flow import closure, dependencies
 from ruvcheck.nonmem.code.tree import assigned, assignments, read, written
@@ -18,10 +19,10 @@ from ruvcheck.nonmem.evaluator import Columns, Evaluator
 from ruvcheck.nonmem.model import Model
 from ruvcheck.nonmem.outputs import Outputs
 from ruvcheck.nonmem.selfcheck import Comparison, shrinkage_gap, solver_digits, witnesses
+from ruvcheck.nonmem.tables import Tabled
 
 SHRINKAGE_POINTS = 5.0
 """How far from the listing's shrinkage a model may be that has nothing else to vouch for it."""
-_OBJECTIVE_PER_ROW = 0.01
 _MODE_SDS, _MEAN_SDS, _MOVED_SHARE = 0.2, 0.4, 0.25
 _WEAK_CORRELATION = 0.2
 """Replay simulates independent errors, which stand in for those correlated no more than this."""
@@ -70,25 +71,60 @@ def _checked(
     mismatch = comparison.mismatch(typical, evaluator.at_zero) if typical else None
     if mismatch := mismatch or (comparison.mismatch(columns, start) if complete else None):
         raise Unusable(mismatch)
-    if saved.no_replay or not evaluator.program.effects:
+    vouched = bool(columns or typical)
+    if saved.no_replay:
         if not complete:
             raise Unusable(f"the run saved no ETAs to go by, and {saved.no_replay}")
-        if not (columns or typical):
-            _check_summaries(saved, outputs, np.nan)
-        return saved
-    model = saved.population(outputs.method)
+        if not vouched:
+            _check_shrinkage(saved, outputs)
+        return replace(saved, certain=not vouched and bool(start.any()))
+    model, method = saved.population(outputs.method), outputs.method
     modes = find_modes(model, model.subjects, model.y, model.censored, start[saved.individuals], 1e-3)
-    if complete:
-        return _with_saved_modes(saved, modes, outputs, vouched=bool(columns or typical))
-    if not np.isfinite(modes.objective).all():
+    if not (complete or np.isfinite(modes.objective).all()):
         raise Unusable("the run saved no ETAs, and the model cannot be evaluated to find them")
-    found = saved.at(modes, "The run saved no conditional modes of its ETAs, so they were found again.")
-    if mismatch := comparison.mismatch(columns, found.eta, eta_is_mode=True):
-        raise Unusable(mismatch)
-    means_agree = start.any() and _are_near(saved, modes, _MEAN_SDS * np.sqrt(start.shape[1]))
-    if not (columns or typical or means_agree):
-        _check_summaries(found, outputs, modes.objective.sum())
-    return found
+    at_modes = complete and _are_near(saved, modes, _MODE_SDS)
+    at_means = (
+        method.sampling and start.any() and _are_near(saved, modes, _MEAN_SDS * np.sqrt(start.shape[1]))
+    )
+    # Tables that give back every residual leave nothing for the objective function to find.
+    same_code = outputs.listing.text or _has_our_residuals(outputs.tabled, saved)
+    confirmed = at_modes and columns and "DV" in outputs.tabled and same_code
+    exact = not confirmed and fingerprint.matches(saved, method, modes, comparison.solver_digits)
+
+    found = saved
+    if not complete:
+        found = saved.at(modes, "The run saved no conditional modes of its ETAs, so they were found again.")
+        if mismatch := comparison.mismatch(columns, found.eta, eta_is_mode=True):
+            raise Unusable(mismatch)
+    elif not at_modes:
+        found = saved.at(modes, "The saved ETAs are not conditional modes, so those were found again.")
+        found = replace(found, stale_effects=exact and not columns)
+        # They are then means, or were given, unless we have misread the likelihood.
+        if not (exact or method.sampling or vouched):
+            raise Unusable("the run's ETAs are not the conditional modes of the model as read")
+        if not (exact or method.sampling) and outputs.listing.eps_shrinkage:
+            _check_shrinkage(saved, outputs)
+    by_effects = bool(start.any() and (at_modes or at_means))
+    if not (exact or vouched or by_effects):
+        _check_shrinkage(found, outputs)
+    same_shrinkage = shrinkage_gap(found.z, outputs.listing.eps_shrinkage)[1] <= SHRINKAGE_POINTS
+    return replace(found, certain=exact or (by_effects and same_shrinkage))
+
+
+def contradiction(found: Evaluation, outputs: Outputs, tabled: Tabled) -> str | None:
+    """Where a table's predictions are not those of a model that is known to be the run's."""
+    evaluator = found.evaluator
+    comparison = Comparison(
+        evaluator, tabled, found.measured, solver_digits(outputs.control, evaluator.model)
+    )
+    typical = {"PRED": "Y"} if "PRED" in tabled and not evaluator.model.density else {}
+    columns = witnesses(evaluator.model, tabled, outputs.method.sampling)
+    columns = {column: name for column, name in columns.items() if name in evaluator.program.results}
+    return comparison.mismatch(typical, evaluator.at_zero) or comparison.mismatch(columns, found.eta, True)
+
+
+def _has_our_residuals(tabled: Tabled, saved: Evaluation) -> bool:
+    return "IWRES" in tabled and np.allclose(tabled["IWRES"][saved.measured], saved.z, rtol=0.01, atol=0.01)
 
 
 def _are_near(saved: Evaluation, modes: Modes, sds: float) -> bool:
@@ -98,35 +134,13 @@ def _are_near(saved: Evaluation, modes: Modes, sds: float) -> bool:
     return bool(np.mean(~(distance <= sds**2) | ~np.isfinite(modes.objective)) <= _MOVED_SHARE)
 
 
-def _with_saved_modes(saved: Evaluation, modes: Modes, outputs: Outputs, vouched: bool) -> Evaluation:
-    """Saved ETAs that are not modes are means or were given, unless we have misread the likelihood."""
-    if _are_near(saved, modes, _MODE_SDS):
-        return saved
-    found = saved.at(modes, "The saved ETAs are not conditional modes, so those were found again.")
-    if outputs.method.sampling:
-        if not (vouched or _are_near(saved, modes, _MEAN_SDS * np.sqrt(saved.eta.shape[1]))):
-            _check_summaries(found, outputs, modes.objective.sum())
-    elif not vouched:
-        raise Unusable("the run's ETAs are not the conditional modes of the model as read")
-    elif outputs.listing.eps_shrinkage:
-        _check_shrinkage(saved, outputs.listing.eps_shrinkage)
-    return found
-
-
-def _check_summaries(found: Evaluation, outputs: Outputs, objective: float) -> None:
+def _check_shrinkage(found: Evaluation, outputs: Outputs) -> None:
     """The last resort, for a run that wrote no prediction."""
-    printed = found.evaluator.estimates.objective
-    if outputs.listing.eps_shrinkage:
-        _check_shrinkage(found, outputs.listing.eps_shrinkage)
-    elif not abs(objective - printed) <= 1 + _OBJECTIVE_PER_ROW * found.rows.sum():
-        differs = f", and its objective function is {printed:.1f} against {objective:.1f} here"
+    if not (printed := outputs.listing.eps_shrinkage):
         raise Unusable(
-            "the run wrote no IPRED, PRED, ETAs or shrinkage by which to check the model as read"
-            + differs * bool(np.isfinite(objective - printed))
+            "the run wrote no IPRED, PRED, ETAs, shrinkage or FOCE objective function by which to check "
+            "the model as read"
         )
-
-
-def _check_shrinkage(found: Evaluation, printed: list[float]) -> None:
     ours, gap = shrinkage_gap(found.z, printed)
     if gap > SHRINKAGE_POINTS:
         raise Unusable(

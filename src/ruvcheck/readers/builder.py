@@ -12,7 +12,7 @@ from ruvcheck.readers.endpoints import build_endpoint
 from ruvcheck.readers.fit import Fit
 from ruvcheck.readers.lookalikes import better_subject, settle_roles
 from ruvcheck.readers.messages import about, counted, listing, shown
-from ruvcheck.readers.notes import notes_on
+from ruvcheck.readers.notes import notes_on, rounded_ids
 from ruvcheck.readers.options import ReadOptions
 from ruvcheck.readers.records import Records
 from ruvcheck.readers.residuals import UnusableError
@@ -69,6 +69,7 @@ def build_study(frame: pl.DataFrame, options: ReadOptions, fit: Fit) -> Study:
             subjects=records.subjects,
             endpoints=endpoints,
             covariates=_covariates(records, freed),
+            cautions=tuple(rounded_ids(records, named=options.subject is not None)),
             notes=(*records.fit.notes, *notes_on(records), *passed_over),
         )
 

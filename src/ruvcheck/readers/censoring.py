@@ -78,10 +78,10 @@ def find_censoring(
             raise InputError("--lloq needs the observations: name their column with --dv")
         return Censoring(censored, None if stated is None else _spread(stated, subject))
     if stated is None:
-        return _from_dv(records, flag, dv, subject, logged)
+        return _from_dv(records, flag, dv, subject, logged, may_guess=options.lloq != "none")
     limit, notes = _spread(stated, subject), []
     if logged and _is_unlogged(limit, dv, censored):
-        limit = np.log(limit)
+        limit = np.log(limit) / records.fit.log_unit
         notes.append("DV is a logarithm and the limit of quantification was not, so the limit was logged.")
     below = under(dv, limit) & ~censored
     if (
@@ -131,14 +131,22 @@ def _is_unlogged(limit: Floats, dv: Floats, censored: Mask) -> bool:
     return len(np.unique(measured[under(measured, limit)])) > max(2, 2 * under(measured, np.log(limit)).sum())
 
 
-def _from_dv(records: Records, flag: Floats, dv: Floats, subject: Ints, logged: bool) -> Censoring:
+def _from_dv(
+    records: Records, flag: Floats, dv: Floats, subject: Ints, logged: bool, may_guess: bool
+) -> Censoring:
     censored, below = flag != 0, (flag > 0) & np.isfinite(dv)
     if below.any() and (records.fit.dv_is_limit or _is_limit(dv[below], dv[~censored], logged)):
         return Censoring(censored, _spread(np.where(below, dv, np.nan), subject))
-    if "cens" in records.roles or not piles_up(dv) or (lowest := np.nanmin(dv)) == 0:
+    if "cens" in records.roles or not may_guess or not piles_up(dv) or (lowest := np.nanmin(dv)) == 0:
         return Censoring(censored, None)
-    pile = f"{counted(int((dv == lowest).sum()), 'row')} share the lowest value, {lowest:g}"
-    return Censoring(censored, None, (f"{pile}. If they are censored, give --cens or --lloq.",))
+    # No measurement piles up so: the limit, or half of it, was put in the place of values under it.
+    piled, others = dv == lowest, dv[dv > lowest]
+    limit = lowest if _is_limit(dv[piled], others, logged) else others.min()
+    note = (
+        f"{counted(int(piled.sum()), 'row')} share the lowest value, {lowest:g}, so they count as censored. "
+        "If they were measured, give --lloq none."
+    )
+    return Censoring(censored | piled, np.full(len(dv), limit), (note,))
 
 
 def _is_limit(held: Floats, measured: Floats, logged: bool) -> bool:

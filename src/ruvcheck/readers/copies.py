@@ -117,6 +117,8 @@ class Versions:
         if endpoint.limit is None:
             return flag if "cens" in self.records.roles else as_observed
         dv, limit = self.records.numbers("dv"), endpoint.limit[row]
+        if dv is None and endpoint.limit_source:
+            return flag
         if dv is None:
             raise InputError("has no DV column, which the limit of quantification must be applied to: add it")
         # A simulation that only copies the data set's flags says nothing by them.

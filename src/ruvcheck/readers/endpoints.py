@@ -1,7 +1,8 @@
 """One endpoint's observations, with every row that is left out counted by reason."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,14 +13,17 @@ from ruvcheck.readers.messages import counted, listing
 from ruvcheck.readers.options import ReadOptions
 from ruvcheck.readers.placeholders import placeholders
 from ruvcheck.readers.records import Records
-from ruvcheck.readers.residuals import Rule, UnusableError, choose_rule
+from ruvcheck.readers.residuals import Rule, UnusableError, choose_rule, rival_error
 from ruvcheck.readers.scale import is_logged, looks_logged
+from ruvcheck.readers.truncation import dropped_limit
 from ruvcheck.readers.weights import subject_weights
+from ruvcheck.records import Remark
 from ruvcheck.study import Endpoint
 from ruvcheck.transforms import Transform
 
 CENSORED, MISSING, ZERO_SD, PLACEHOLDER = "censored", "non-finite", "zero SD", "placeholder zero"
-NO_ENDPOINT = "no endpoint"
+NO_ENDPOINT, PREDOSE = "no endpoint", "zero before any dose"
+_MDVRES = "Under M3, NONMEM leaves a subject's residuals 0 unless $ERROR sets MDVRES=1 on the censored rows"
 _TAKEN_AS_LOGGED = "DV and IPRED go below 0, so they were taken as logarithms. If not, give --transform none."
 
 
@@ -48,16 +52,19 @@ def build_endpoint(
 
     left_out = _Exclusions(_other_records(records, index), len(z))
     _exclude_unusable(left_out, records, seen, sd, z)
+    cautions = [*_exclude_predose_zeros(left_out, records, seen, z, tad)]
     notes = [*seen.notes, *rule.notes, *seen.censoring.notes]
     notes += _rounding_note(seen.ipred, left_out.free | (sd == 0))
-    notes += _exclude_placeholders(left_out, records, rule, seen, z)
+    cautions += _exclude_placeholders(left_out, records, rule, seen, z)
     if not left_out.free.any():
-        raise UnusableError(f"has no usable observation ({left_out}): check the columns and any limit")
+        unwritten = left_out.counts[PLACEHOLDER] and records.fit.program == "NONMEM"
+        cure = f". {_MDVRES}" if unwritten else ": check the columns and any limit"
+        raise UnusableError(f"has no usable observation ({left_out}){cure}")
 
     keep = left_out.free | (censored & _all_finite(len(z), seen.pred, seen.ipred))
     kept = slice(None) if keep.all() else keep
     rows = seen.rows[kept]
-    return Endpoint(
+    endpoint = Endpoint(
         name=name,
         subject=records.subject[rows],
         record=rows,
@@ -76,11 +83,18 @@ def build_endpoint(
         weight=subject_weights(records, options.weights, rows),
         transform=rule.transform,
         logged=seen.logged and rule.transform.identity,
+        log_unit=records.fit.log_unit,
         t_df=rule.t_df,
         error=rule.error,
+        decorrelated=rule.decorrelated,
         correlated=name in records.fit.correlated,
+        rival=rival_error(rule, records, rows),
+        cautions=tuple(cautions),
         notes=tuple(notes),
-    ), rule
+    )
+    if options.lloq != "none" and (dropped := dropped_limit(records, endpoint)):
+        endpoint = replace(endpoint, limit=np.full(len(rows), dropped[0]), limit_source=dropped[1])
+    return endpoint, rule
 
 
 def _observations(records: Records, options: ReadOptions, index: int) -> _Observations:
@@ -151,11 +165,38 @@ def _exclude_unusable(
     left_out.add(MISSING, ~_all_finite(len(z), z, sd))
 
 
+def _exclude_predose_zeros(
+    left_out: _Exclusions, records: Records, seen: _Observations, z: Floats, tad: Floats | None
+) -> Iterator[Remark]:
+    """Before any dose the model predicts exactly 0, and a 0 that was written down there measures no error."""
+    zeros = left_out.free & (z == 0)
+    if not zeros.any() or (seen.pred is None and seen.ipred is None):
+        return
+    for values in (seen.dv, seen.pred, seen.ipred):
+        zeros &= True if values is None else values == 0
+    if tad is not None:
+        zeros &= ~(tad[seen.rows] > 0)
+    elif (time := records.numbers("time")) is not None:
+        # With no dose on record, a later zero counts if most subjects have one, or its own has no other row.
+        subject = records.subject[seen.rows]
+        with_zeros, rows = np.bincount(subject, zeros), np.bincount(subject)
+        usual = np.count_nonzero(with_zeros) > 0.5 * np.count_nonzero(rows)
+        zeros &= usual | (time[seen.rows] <= 0) | (with_zeros == rows)[subject]
+    if count := int(zeros.sum()):
+        left_out.add(PREDOSE, zeros)
+        brief = f"{counted(count, 'zero')} before any dose left out"
+        message = (
+            f"The model fixes {counted(count, 'zero')} before any dose, left out here as no evidence. "
+            "They bias a fit that kept them, towards too small an additive error: give such rows MDV=1."
+        )
+        yield Remark(kind="predose_zeros", brief=brief, message=message)
+
+
 def _exclude_placeholders(
     left_out: _Exclusions, records: Records, rule: Rule, seen: _Observations, z: Floats
-) -> list[str]:
+) -> Iterator[Remark]:
     if not rule.column or rule.kind == "raw" or not (z == 0).any():
-        return []
+        return
     free = np.flatnonzero(left_out.free)
     prediction = _if_known(seen.pred if rule.kind in ("cwres", "npde") else seen.ipred, free)
     deviation = None if seen.dv is None or prediction is None else seen.dv[free] - prediction
@@ -164,15 +205,22 @@ def _exclude_placeholders(
     marked[free[found]] = True
     left_out.add(PLACEHOLDER, marked)
     if len(blank):
-        who = listing(records.subjects.gather(blank).to_list())
-        subjects = f"{counted(len(blank), 'subject')} ({who})"
-        return [f"Every residual in {rule.source} is 0 for {subjects}: placeholders, not a perfect fit."]
-    if found.any():
-        where = f"In {counted(int(found.sum()), 'row')}, {rule.source} is 0"
-        return [
-            f"{where} though DV differs from the prediction. If they are censored, give --cens or --lloq."
-        ]
-    return []
+        subjects, who = counted(len(blank), "subject"), listing(records.subjects.gather(blank).to_list())
+        message = (
+            f"Every residual in {rule.source} is 0 for {subjects} ({who}): placeholders, not a perfect fit."
+        )
+        if records.fit.program == "NONMEM":
+            message += f" {_MDVRES}."
+        yield Remark(
+            kind="missing_residuals", brief=f"there are no residuals for {subjects}", message=message
+        )
+    elif found.any():
+        rows = counted(int(found.sum()), "row")
+        message = (
+            f"In {rows}, {rule.source} is 0 though DV differs from the prediction. "
+            "If they are censored, give --cens or --lloq."
+        )
+        yield Remark(kind="placeholders", brief=f"{rows} without a residual left out", message=message)
 
 
 def _rounding_note(ipred: Floats | None, rows: Mask) -> list[str]:

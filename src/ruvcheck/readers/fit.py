@@ -49,6 +49,10 @@ class Fit:
     """Endpoints whose model declares a correlation between residuals."""
     covariates: tuple[str, ...] | None = None
     """The columns that may be covariates. None leaves it to their names."""
+    log_unit: float = 1.0
+    """As in `Endpoint`."""
+    ignored: pl.DataFrame | None = None
+    """The data set's records that the program was told to leave out."""
     draws: Stack | None = None
     notes: tuple[str, ...] = ()
 

@@ -72,15 +72,16 @@ def _pairs(key: str) -> list[tuple[str, str]]:
 def _matching_rows(mine: Records, theirs: Records, key: str | None) -> tuple[Ints, pl.DataFrame, list[str]]:
     """The data's row for each of the fit's (or -1), the columns that can be joined, and notes."""
     data = theirs.frame
-    by_position = (
-        key is not None and key.lower() == "row" and not all("row" in r.roles for r in (mine, theirs))
-    )
+    has_row = all(names.spelled(records.frame.columns, "row") for records in (mine, theirs))
+    by_position = key is not None and key.lower() == "row" and not has_row
     if key and not by_position:
-        return _by_key(mine.frame, data, _pairs(key)), data, []
+        return _by_key(mine, data, _pairs(key)), data, []
     if not by_position and "subject" in mine.roles and "subject" in theirs.roles:
-        return _by_subject_or_row(replace(mine, fit=replace(mine.fit, subject_runs=False)), theirs)
+        _refuse_rounded(mine, mine.column("subject"), theirs.column("subject"))
+        by_label = replace(mine.fit, subject_runs=False, rounded_ids=False)
+        return _by_subject_or_row(replace(mine, fit=by_label), theirs)
     if not by_position and "row" in mine.roles and mine.roles["row"] in data:
-        return _by_key(mine.frame, data, [(mine.roles["row"], mine.roles["row"])]), data, []
+        return _by_key(mine, data, [(mine.roles["row"], mine.roles["row"])]), data, []
     if data.height != mine.frame.height:
         raise InputError(
             f"has {counted(data.height, 'row')} and the fit {mine.frame.height:,}, so they cannot be "
@@ -136,8 +137,25 @@ def by_row(mine: Records, theirs: Records) -> Ints | None:
     return None
 
 
-def _by_key(frame: pl.DataFrame, data: pl.DataFrame, pairs: list[tuple[str, str]]) -> Ints:
+def _refuse_rounded(records: Records, mine: pl.Series, theirs: pl.Series) -> None:
+    """A key that the fit's table has rounded would match the wrong rows of the data."""
+    if not (digits := records.digits_cut_from(mine)):
+        return
+    exact = pl.Series(cells.numbers(theirs.unique())).drop_nans().unique()
+    if (exact.round_sig_figs(digits) != exact).any():
+        raise InputError(
+            f"cannot be joined by {shown(mine.name)}, which the fit's table has rounded to {digits} digits, "
+            "so that it is not unique: write the table with FORMAT=s1PE15.8, give the run's listing, "
+            "or give --data-key row if the rows correspond one to one"
+        )
+
+
+def _by_key(records: Records, data: pl.DataFrame, pairs: list[tuple[str, str]]) -> Ints:
+    frame = records.frame
     mine, theirs = (_keys(table, [pair[side] for pair in pairs]) for side, table in enumerate((frame, data)))
+    for own, other in pairs:
+        columns = names.spelled(frame.columns, own), names.spelled(data.columns, other)
+        _refuse_rounded(records, frame[columns[0] or own], data[columns[1] or other])
     rows = np.flatnonzero(theirs.is_not_null().to_numpy())
     theirs = theirs.drop_nulls()
     if (repeated := theirs.is_duplicated() & theirs.is_in(mine.implode())).any():

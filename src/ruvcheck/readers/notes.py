@@ -1,11 +1,14 @@
 """What users should know of how a table's subjects and observations were told."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from ruvcheck.arrays import Floats
+from ruvcheck.errors import InputError
 from ruvcheck.readers import cells, names
 from ruvcheck.readers.messages import counted, listing
 from ruvcheck.readers.records import ALL_ZERO, UNFITTED, Records
+from ruvcheck.records import Remark
 
 
 def notes_on(records: Records) -> list[str]:
@@ -23,12 +26,8 @@ def notes_on(records: Records) -> list[str]:
         )
     if ALL_ZERO in records.others and "evid" not in records.roles and not records.doses.any():
         notes.append(
-            "With no EVID, MDV or AMT column, rows where DV and NONMEM's residuals are all 0 were taken as "
-            "doses. That can drop a true zero: add MDV to the $TABLE."
-        )
-    elif _may_hold_doses(records):
-        notes.append(
-            "Every subject's first row has a DV of 0. If those are doses, add MDV or EVID to the table."
+            "With no EVID, MDV or AMT column, rows with the zeros that a dose row has were taken as doses. "
+            "That can drop a true zero: add MDV to the table."
         )
     if (study := _study_that_splits_subjects(records)) is not None:
         notes.append(
@@ -40,28 +39,15 @@ def notes_on(records: Records) -> list[str]:
             "Endpoints were split by CMT, though no subject has two. If they are one quantity, "
             "give --endpoint-column none."
         )
-    if records.fit.subject_runs and (n_recurring := int(subjects.str.ends_with(")").sum())):
+    if (
+        records.fit.subject_runs
+        and records.merged is None
+        and (n_recurring := int(subjects.str.ends_with(")").sum()))
+    ):
         notes.append(
             f"IDs recur. As in NONMEM, each of {counted(n_recurring, 'later run')} is a subject of its own."
         )
-    if records.fit.rounded_ids and (digits := _digits_cut_from_ids(records)):
-        notes.append(
-            f"IDs above {10**digits - 1} are rounded to {digits} digits in this table, so subjects may have "
-            "merged: give the run's listing, or write the table with FORMAT=s1PE15.8."
-        )
     return notes
-
-
-def _may_hold_doses(records: Records) -> bool:
-    dv = records.numbers("dv")
-    if (
-        dv is None
-        or records.fit.program != "table"
-        or records.others
-        or {"evid", "mdv"} & records.roles.keys()
-    ):
-        return False
-    return dv[0] == 0 and bool((dv[np.unique(records.subject, return_index=True)[1]] == 0).all())
 
 
 def _study_that_splits_subjects(records: Records) -> str | None:
@@ -77,15 +63,18 @@ def _is_split_by_route(records: Records) -> bool:
     return records.is_of_subjects(records.endpoints[0])
 
 
-def _digits_cut_from_ids(records: Records) -> int | None:
-    """NONMEM prints five digits. A spreadsheet that saves its table again keeps three, in every column."""
-    ids, ipred = cells.numbers(records.subjects), records.numbers("ipred")
-    digits = 3 if ipred is not None and _has_digits(ipred[:200], 3) else 5
-    long = ids[ids >= 10**digits]
-    return digits if len(long) and _has_digits(long, digits) else None
-
-
-def _has_digits(values: Floats, digits: int) -> bool:
-    values = np.abs(values[np.isfinite(values) & (values != 0)])
-    steps = values / 10 ** (np.floor(np.log10(values)) - digits + 1)
-    return bool((np.abs(steps - np.round(steps)) < 1e-7).all())
+def rounded_ids(records: Records, named: bool) -> Iterator[Remark]:
+    """`named` is whether the user chose the subject's column, and so vouches for it."""
+    if not (digits := records.digits_cut_from(records.column("subject"))):
+        return
+    rounded = f"IDs above {10**digits - 1} are rounded to {digits} digits in this table"
+    cure = "give the run's listing, or write the table with FORMAT=s1PE15.8"
+    if "time" not in records.roles and not named:
+        raise InputError(
+            f"{rounded}, and without TIME merged subjects cannot be parted: {cure}. "
+            f"If none have merged, give --subject {records.roles['subject']}"
+        )
+    brief = "rounded IDs were parted where time starts again"
+    if records.merged is None:
+        brief = "rounded IDs may have merged subjects"
+    yield Remark(kind="rounded_ids", brief=brief, message=f"{rounded}, and {brief}: {cure}.")

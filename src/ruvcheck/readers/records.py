@@ -53,7 +53,30 @@ class Records:
     @cached_property
     def _subjects(self) -> tuple[Ints, pl.Series]:
         column = self.column("subject")
+        if self.merged is not None:
+            return _runs_as_subjects(column, self.copy, self.merged)
         return _runs_as_subjects(column, self.copy) if self.fit.subject_runs else cells.factorize(column)
+
+    @cached_property
+    def merged(self) -> Mask | None:
+        """Where time starts again under one rounded ID, so that another subject must begin."""
+        time = self.numbers("time")
+        if time is None or not self.digits_cut_from(self.column("subject")):
+            return None
+        restarts, evid = np.diff(time, prepend=-np.inf) < 0, self.numbers("evid")
+        restarts &= np.diff(cells.runs(self.column("subject"))[0], prepend=-1) == 0
+        if evid is not None:
+            restarts &= (evid != 3) & (evid != 4)
+        return restarts if restarts.any() else None
+
+    def digits_cut_from(self, column: pl.Series) -> int | None:
+        """NONMEM prints five digits. A spreadsheet that saves its table again keeps three throughout."""
+        if not self.fit.rounded_ids:
+            return None
+        values, ipred = cells.numbers(column.unique()), self.numbers("ipred")
+        digits = 3 if ipred is not None and _has_digits(ipred[:200], 3) else 5
+        long = values[values >= 10**digits]
+        return digits if len(long) and _has_digits(long, digits) else None
 
     @property
     def subject(self) -> Ints:
@@ -112,13 +135,15 @@ class Records:
         """Without MDV: NONMEM writes its own residuals as 0 on every record that is not an observation."""
         dv, pred = self.numbers("dv"), self.numbers("pred")
         own = [r for role in ("res", "wres", "cwres") if (r := self.numbers(role)) is not None]
-        if dv is None or self.fit.program not in ("NONMEM", "table"):
+        if self.fit.program not in ("NONMEM", "table"):
             return []
+        if dv is None:
+            return [] if doses_known or self.fit.program != "NONMEM" else [(ALL_ZERO, self._without_dv(own))]
         zeros = np.logical_and.reduce([np.ones(len(dv), bool), *(r == 0 for r in own)])
         if (flag := self.numbers("cens")) is not None and not (flag == 1).all():
             zeros &= flag != 1
         marks = []
-        if self.fit.program == "NONMEM" and not doses_known:
+        if not doses_known and (self.fit.program == "NONMEM" or self._opens_with_doses(dv)):
             marks.append((ALL_ZERO, zeros & (dv == 0)))
         if own and pred is not None:
             # One likelihood row zeroes all of its subject's residuals, and those rows are still observations.
@@ -128,6 +153,25 @@ class Records:
             if self.fit.program == "NONMEM" or {"res", "wres"} <= self.roles.keys():
                 marks.append((UNFITTED, zeros & differs & has_residuals & np.isfinite(dv)))
         return marks
+
+    def _opens_with_doses(self, dv: Floats) -> bool:
+        """Whether each subject's first row has a DV of 0 under a prediction that is not, as at a bolus."""
+        if dv[0] != 0 or (ipred := self.numbers("ipred")) is None:
+            return False
+        first = np.unique(self.subject, return_index=True)[1]
+        return len(first) > 2 and bool((dv[first] == 0).all() and (ipred[dv == 0] > 0).any())
+
+    def _without_dv(self, own: list[Floats]) -> Mask:
+        """Dose rows by their residuals alone. A subject who has nothing but zeros has placeholders."""
+        if own:
+            marked = np.logical_and.reduce([residual == 0 for residual in own])
+        elif (z := self.numbers("iwres")) is not None:
+            # The user's own column is 0 there, or what a DV of 0 gives: one value, if proportional.
+            lowest = z == np.fmin.reduce(z)
+            marked = (z == 0) | (lowest & (lowest.sum() >= max(len(self.subjects), 3)))
+        else:
+            return np.zeros(self.frame.height, bool)
+        return marked & (np.bincount(self.subject + 1, ~marked)[self.subject + 1] > 0)
 
     @cached_property
     def endpoints(self) -> tuple[Ints, list[str]]:
@@ -164,8 +208,18 @@ def _not_a_number(column: str, word: str, row: int) -> InputError:
     )
 
 
-def _runs_as_subjects(column: pl.Series, copy: Ints | None) -> tuple[Ints, pl.Series]:
-    run, labels = cells.runs(column, None if copy is None else np.diff(copy, prepend=0) != 0)
+def _has_digits(values: Floats, digits: int) -> bool:
+    values = np.abs(values[np.isfinite(values) & (values != 0)])
+    steps = values / 10 ** (np.floor(np.log10(values)) - digits + 1)
+    return bool((np.abs(steps - np.round(steps)) < 1e-7).all())
+
+
+def _runs_as_subjects(
+    column: pl.Series, copy: Ints | None, breaks: Mask | None = None
+) -> tuple[Ints, pl.Series]:
+    if copy is not None:
+        breaks = (np.diff(copy, prepend=0) != 0) | (False if breaks is None else breaks)
+    run, labels = cells.runs(column, breaks)
     index, unique = cells.distinct_labels(labels)
     if len(unique) == len(labels):
         return run, unique

@@ -13,9 +13,11 @@ from ruvcheck.readers.options import ReadOptions
 from ruvcheck.readers.records import Records
 from ruvcheck.readers.roles import missing
 from ruvcheck.readers.scale import find_transform
+from ruvcheck.statistics.distributions import residual_quantile
 from ruvcheck.study import ResidualKind
 from ruvcheck.transforms import Transform
 
+_ROWS_TO_TELL, _SURELY_WIDE = 50, 1.25
 _RAW = (*names.ROLES["ires"], *names.ROLES["res"])
 
 
@@ -36,6 +38,7 @@ class Rule:
     error: ErrorModel | None = None
     transform: Transform
     t_df: float | None = None
+    decorrelated: bool = True
     notes: tuple[str, ...] = ()
 
     @property
@@ -97,7 +100,11 @@ def choose_rule(records: Records, options: ReadOptions, endpoint: str, rows: Int
         if options.sd or (fit.roles.get("sd") and not declared):
             source = f"column {roles['sd']}" if options.sd or not fit.sd_source else fit.sd_source
             rule = replace(rule, source=source, sd_column=True, error=None if options.sd else rule.error)
-            return _with_t_divisor(rule, options, f"SD column {roles['sd']}") if options.sd else rule
+            return (
+                _with_t_divisor(rule, records, rows, options, f"SD column {roles['sd']}")
+                if options.sd
+                else rule
+            )
         if declared or (error and "iwres" not in roles):
             return replace(rule, source=f"the {'declared' if declared else 'fitted'} {rule.error.form} model")  # type: ignore[union-attr]
     return _supplied(rule, records, options, rows)
@@ -116,12 +123,14 @@ def _supplied(rule: Rule, records: Records, options: ReadOptions, rows: Ints) ->
     if role == "sd":
         # W is as often off scale as IWRES is, so residuals from an unnamed one are audited too.
         rule = replace(rule, kind="supplied", source=f"(DV − IPRED)/{name}", sd_column=True)
-        return _with_t_divisor(rule, options, f"SD column {name}")
+        return _with_t_divisor(rule, records, rows, options, f"SD column {name}")
     rule = replace(rule, source=f"column {name}", column=role)
     if names.key(name).endswith(("npde", "npd")):
-        return replace(rule, kind="npde", error=None, t_df=None)
+        return replace(
+            rule, kind="npde", error=None, t_df=None, decorrelated=names.key(name).endswith("npde")
+        )
     if re.fullmatch(r"(.*cwres|[epn]?wres|popwres)i?", names.key(name)):
-        return replace(rule, kind="cwres", error=None)
+        return replace(rule, kind="cwres", error=None, decorrelated=records.fit.program == "NONMEM")
     rule = replace(rule, kind="supplied")
     if role == "residual":
         _refuse_differences(records, rows)
@@ -135,7 +144,7 @@ def _supplied(rule: Rule, records: Records, options: ReadOptions, rows: Ints) ->
             )
         if options.declared_transform is None and rule.transform.identity:
             rule = _with_found_transform(rule, records, rows)
-    return _with_t_divisor(replace(rule, error=None), options, name)
+    return _with_t_divisor(replace(rule, error=None), records, rows, options, name)
 
 
 def _residual_role(records: Records, rows: Ints, named: bool) -> tuple[str, str | None]:
@@ -201,6 +210,25 @@ def _confirmed(rule: Rule, records: Records, rows: Ints) -> Rule | None:
     return None
 
 
+def rival_error(rule: Rule, records: Records, rows: Ints) -> tuple[str, Floats] | None:
+    """If a declared model does not give the table's own residuals: another reading of it that does."""
+    error, supplied, ipred = rule.error, records.numbers("iwres"), records.numbers("ipred")
+    if error is None or supplied is None or ipred is None or rule.column or rule.sd_column:
+        return None
+    known = np.isfinite(supplied[rows]) & (supplied[rows] != 0)
+    z, deviation = supplied[rows][known], rule.deviation(records, rows)[known]
+    forms = {"combined1": "combined2", "combined2": "combined1"}
+    roots = {term: float(np.sqrt(value)) for term in ("add_sd", "prop_sd") if (value := getattr(error, term))}
+    readings = {"": error}
+    for form in filter(None, (forms.get(error.form), error.form)):
+        readings.setdefault(form if form != error.form else "", replace(error, form=form))
+        readings[f"{form} with the terms taken as variances"] = replace(error, form=form, **roots)  # type: ignore[arg-type]
+    for name, reading in readings.items():
+        if known.any() and _agree(z, deviation / reading.scale(ipred[rows][known])):
+            return (name, reading.sd(ipred[rows])) if name else None
+    return None
+
+
 def _has_sd(rule: Rule, records: Records) -> bool:
     return rule.sd_column and "sd" in records.roles and records.column("sd").dtype.is_numeric()
 
@@ -215,16 +243,37 @@ def _rescaled(divisor: float) -> str:
     )
 
 
-def _with_t_divisor(rule: Rule, options: ReadOptions, what: str) -> Rule:
-    if sd_per_scale(rule.t_df) == 1:
+def _with_t_divisor(rule: Rule, records: Records, rows: Ints, options: ReadOptions, what: str) -> Rule:
+    if (divisor := sd_per_scale(rule.t_df)) == 1:
         return rule
     if options.t_divisor == "scale":
-        divisor = sd_per_scale(rule.t_df)
         return replace(rule, divisor=divisor).noted(f"{what} uses the t scale.{_rescaled(divisor)}")
-    doubt = (
-        "" if options.t_divisor else " If it uses the scale, as most model code does, give --t-divisor scale."
-    )
+    if options.t_divisor is None and _is_wide_as_by_scale(rule, records, rows):
+        note = (
+            f"The spread shows that {what} uses the t scale.{_rescaled(divisor)} If not, give --t-divisor sd."
+        )
+        return replace(rule, divisor=divisor).noted(note)
+    doubt = "" if options.t_divisor else " If it uses the scale, give --t-divisor scale."
     return rule.noted(f"{what} was taken to use the SD of the t distribution, not its scale.{doubt}")
+
+
+def _is_wide_as_by_scale(rule: Rule, records: Records, rows: Ints) -> bool:
+    """A fit leaves the variance at 1 or under. Dividing by the scale multiplies it by ν/(ν − 2)."""
+    z = rule.z(records, rows, rule.sd(records, rows))
+    if (known := np.isfinite(z)).sum() < _ROWS_TO_TELL:
+        return False
+    low, high = np.quantile(z[known], [0.25, 0.75])
+    if max(z[known].var(), ((high - low) / 2 / residual_quantile(0.75, rule.t_df)) ** 2) > _SURELY_WIDE:
+        return True
+    if not {"dv", "pred", "ipred"} <= records.roles.keys():
+        return False
+    # As in the table reference, z times the population residual undoes shrinkage.
+    pred, ipred = (_needed(records, role, rows) for role in ("pred", "ipred"))
+    shift = rule.transform(ipred) - rule.transform(pred)
+    if rule.transform.identity and np.nanmin(ipred) > 0:
+        shift = np.log(ipred / pred) * ipred
+    products = z**2 * (1 + shift / rule.deviation(records, rows))
+    return bool(np.mean(products[np.isfinite(products)]) > sd_per_scale(rule.t_df))
 
 
 def _with_found_transform(rule: Rule, records: Records, rows: Ints) -> Rule:

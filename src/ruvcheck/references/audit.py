@@ -16,12 +16,22 @@ class Audit:
     sign: float = 1.0
     off_scale: float | None = None
     """The column's variance over what it should be, where that is plainly wrong."""
+    misdeclared: bool = False
+    """The data side with the table's own residuals, against the declared error model."""
 
 
 def audit(observed: Observed, shift: Floats | None) -> Audit:
     endpoint, z = observed.endpoint, observed.sample.z
+    if endpoint.rival and shift is not None and observed.sd is not None:
+        # A fit leaves the pooled ratio near 1 under its own error model.
+        products = z * (z + observed.used(shift))
+        declared, own = (
+            products.mean(),
+            np.mean(products * observed.used(observed.sd / endpoint.rival[1]) ** 2),
+        )
+        return Audit(misdeclared=bool(abs(np.log(abs(own))) < abs(np.log(abs(declared)))))
     if endpoint.residual != "supplied":
-        return Audit()
+        return Audit(misdeclared=bool(endpoint.rival) and float(z.var()) > 1)
     sign = 1.0
     if observed.error is not None:
         agreement = observed.used(observed.error) * z

@@ -80,6 +80,8 @@ class Reference:
     untruncated: bool = False
     """Whether `sample` has been corrected for the limit of quantification."""
     biased_means: bool = False
+    heavy_tailed: bool = False
+    """Whether the model may have had heavy tails that the residuals do not allow for."""
     off_scale: bool = False
     dropped: bool = False
     """Whether rows under the limit were missing from the fit, which biases the means near it."""
@@ -180,16 +182,17 @@ class Reference:
         weight, position = strata.moments[0, used], np.linspace(0, 1, len(merging))[used, None]
         position = position - (weight * position).sum(axis=0) / weight.sum(axis=0)
         slope = (weight * position * strata.spread[used]).sum(axis=0) / (weight * position**2).sum(axis=0)
-        slack = float(self.slack(strata)[used[[0, -1]]].sum())
+        (below, above), (lower, higher) = self.slack(strata), used[[0, -1] if slope[0] > 0 else [-1, 0]]
+        slack = float(below[lower] + above[higher])
         evidence = difference(
             self.resampler.test(slope[None], fine.whole_subjects), self.limits.ratio - 1 + slack
         )
         beyond = self.resampler.test(slope[None] * np.sign(slope[0]), fine.whole_subjects, slack)
         return replace(evidence, p=2 * beyond.p_high)
 
-    def slack(self, cells: Cells) -> Floats:
-        """How far each cell's ratio may lie from 1 under a correct model, however large the study."""
-        return np.zeros(len(cells.rows))
+    def slack(self, cells: Cells) -> tuple[Floats, Floats]:
+        """How far each cell's ratio may lie below and above 1 under a correct model, in any size of study."""
+        return np.zeros(len(cells.rows)), np.zeros(len(cells.rows))
 
     def contrasts(self, cells: Cells) -> Evidence:
         """Each cell's spread against that of the others."""

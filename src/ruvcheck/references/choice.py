@@ -9,6 +9,7 @@ from ruvcheck.observed import Axis, Observed, named_axis, prediction_axis
 from ruvcheck.references.audit import Audit, audit
 from ruvcheck.references.base import Reference
 from ruvcheck.references.bound import Bound
+from ruvcheck.references.linearised import Linearised, has_heavy_tails
 from ruvcheck.references.replay import Replay
 from ruvcheck.references.samples import at_better_modes, judged_sample
 from ruvcheck.references.simulation import Simulation
@@ -47,6 +48,11 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
     name, notes = _stepped_down(name, observed, axis, settings)
     if axis is None and name not in ("table", "unit"):
         axis = prediction_axis(endpoint, "ipred", "pred")
+    if axis is None and endpoint.residual in ("cwres", "npde") and endpoint.pred is None and name != "replay":
+        # Strata of IPRED would select on these residuals.
+        axis = (
+            prediction_axis(endpoint, "pred") if settings.strata is None and settings.edges is None else None
+        )
     if axis is not None:
         observed = Observed(study, endpoint, axis)
     if observed.axis.kind == "none" and (_has_edges(settings, endpoint) or (settings.strata or 1) > 1):
@@ -63,14 +69,16 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
         resampler = Recombination(
             sample.blocks, sample.copies, scores, np.random.default_rng([settings.seed, 1])
         )
-    withheld = _withheld(name, observed, checked)
-    reference = _RULES.get(name, Reference)(
+    withheld = _withheld(name, observed, checked, settings)
+    linearised = name == "unit" and endpoint.residual == "cwres"
+    reference = (Linearised if linearised else _RULES.get(name, Reference))(
         name=name,
         sample=sample,
         resampler=resampler,
         limits=settings.limits,
         share=0.0 if withheld else 1 / len(study.endpoints),
-        t_df=endpoint.t_df,
+        t_df=None if linearised else endpoint.t_df,
+        heavy_tailed=linearised and has_heavy_tails(observed),
         untruncated=untruncated,
         biased_means=endpoint.residual == "cwres",
         off_scale=checked.off_scale is not None,
@@ -82,6 +90,13 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
 def _has_edges(settings: Settings, endpoint: Endpoint) -> bool:
     edges = settings.edges_of(endpoint.name)
     return edges is not None and len(edges) > 0
+
+
+def _is_divided(observed: Observed, settings: Settings) -> bool:
+    return (
+        _has_edges(settings, observed.endpoint)
+        or (settings.strata or default_count(len(observed.ordered))) > 1
+    )
 
 
 def _best(study: Study, endpoint: Endpoint, wanted: str, has_shift: bool) -> str:
@@ -122,13 +137,19 @@ def _stepped_down(
     return name, ()
 
 
-def _withheld(name: str, observed: Observed, checked: Audit) -> str | None:
+def _withheld(name: str, observed: Observed, checked: Audit, settings: Settings) -> str | None:
     axis, subject = observed.axis, observed.sample.subject
     if name == "none":
         return "raw residuals keep their units and have no target"
     if checked.off_scale is not None:
         return f"the residual {observed.endpoint.residual_source} is off scale"
-    if axis.kind == "output" or (axis.kind == "dv" and name != "replay"):
+    if checked.misdeclared:
+        return "the declared error model is not the one that was fitted"
+    of_population = observed.endpoint.residual in ("cwres", "npde")
+    selects = axis.kind == "dv" or (
+        axis.kind == "ipred" and of_population and _is_divided(observed, settings)
+    )
+    if axis.kind == "output" or (selects and name != "replay"):
         return f"strata of {axis.name} select on the residual itself, so a correct model looks wrong in them"
     if subject[0] == subject[-1]:
         return "one subject gives no evidence about a population"

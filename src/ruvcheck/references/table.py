@@ -42,6 +42,11 @@ def fitted_shift(observed: Observed) -> Floats | None:
     return shift
 
 
+def _upward_bias(cells: Cells) -> Floats:
+    """Between-subject SDs of 0.7 and more raised the ratios of correct models by up to this much."""
+    return np.clip(1.3 * (cells.nonlinearity - 0.4), 0, 0.6 * cells.excess_nonlinearity)
+
+
 class Table(Reference):
     shrunken = True
     levels: ClassVar = {**Reference.levels, "ratio": 0.015, "mean": 0.005}
@@ -50,31 +55,33 @@ class Table(Reference):
         """Under a correct model a mean drifts up towards the proportional SD, so that side has more room."""
         evidence = super().offsets(cells)
         room = self.limits.mean + np.where(evidence.rising, np.minimum(cells.relative_sd, 0.5), 0)
+        room += 0.5 * cells.excess_nonlinearity
         return replace(evidence, matters=np.abs(evidence.estimate) > room, expected=None)
 
-    def slack(self, cells: Cells) -> Floats:
+    def slack(self, cells: Cells) -> tuple[Floats, Floats]:
         """The identity is exact for linear models only. It errs where effects move a prediction severalfold,
         and where the SD grows steeply with the prediction. The constants cover its bias in simulated fits."""
         proportional_sd = min(cells.relative_sd[cells.context[0] > 0].min(initial=1.0), 0.4)
-        return 0.1 * np.sqrt(np.maximum(cells.nonlinearity - 0.25, 0)) + 0.6 * proportional_sd**2
+        either_way = 0.1 * cells.excess_nonlinearity + 0.6 * proportional_sd**2
+        return either_way, either_way + _upward_bias(cells)
 
     def ratios(self, cells: Cells) -> Evidence:
-        ratio, slack = cells.spread[:, 0], self.slack(cells)
+        ratio, (under, over) = cells.spread[:, 0], self.slack(cells)
         rising = ratio > 1
-        test = self.resampler.test(cells.spread, cells.subjects, target=1 + slack)
+        test = self.resampler.test(cells.spread, cells.subjects, target=1 + over)
         # The estimate is skewed like a variance: a low one comes with too small a standard error.
         widened = test.se / np.clip(ratio, 0.25, 1) ** 0.25
-        below = self.resampler.test(cells.spread, cells.subjects, target=1 - slack, least_se=widened)
+        below = self.resampler.test(cells.spread, cells.subjects, target=1 - under, least_se=widened)
         skew = np.exp(replace(test, se=np.sqrt(2 / self.spread_df(cells))).reach)
-        low = np.minimum(ratio - test.reach, ratio / skew) - slack
+        low = np.minimum(ratio - test.reach, ratio / skew) - over
         evidence = Evidence(
             estimate=ratio,
             low=np.where(ratio > 0, np.maximum(low, 0), low),
-            high=np.maximum(ratio + below.reach, ratio * skew) + slack,
+            high=np.maximum(ratio + below.reach, ratio * skew) + under,
             rising=rising,
             # Two-sided, with two thirds of the level spent on an excess.
             p=np.where(rising, 1.5 * test.p_high, 3 * np.maximum(below.p_low, self.independent_low(cells))),
-            matters=(ratio > self.limits.ratio + slack) | (ratio < 1 / self.limits.ratio - slack),
+            matters=(ratio > self.limits.ratio + over) | (ratio < 1 / self.limits.ratio - under),
         )
         return self.within_sight(evidence, cells)
 

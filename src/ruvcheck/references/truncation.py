@@ -4,7 +4,6 @@ import numpy as np
 
 from ruvcheck.arrays import Floats, Ints
 from ruvcheck.observed import Observed
-from ruvcheck.statistics.distributions import normal_tail
 from ruvcheck.study import Endpoint
 
 
@@ -25,23 +24,6 @@ def untruncate(z: Floats, cut: Floats) -> Floats:
     cut = np.clip(cut, -20, 20)
     mean = np.sqrt(2 / np.pi) / erfcx(cut / np.sqrt(2))
     return (z - mean) / np.sqrt(1 - mean * (mean - cut))
-
-
-def suspected_limit(observed: Observed) -> float | None:
-    """The smallest observation, if the values stop there as abruptly as if lower ones had been dropped."""
-    endpoint, sd = observed.endpoint, observed.sd
-    if endpoint.dv is None or endpoint.ipred is None or sd is None or len(endpoint.dv) < 100:
-        return None
-    count = min(20, len(endpoint.dv) // 10)
-    rows = np.argpartition(endpoint.dv, 2 * count)[: 2 * count]
-    lowest = np.sort(endpoint.dv[rows])
-    if not (endpoint.logged or lowest[0] > 0):
-        return None
-    # A natural tail thins out, so its lowest values lie much further apart than the next ones.
-    first, middle, last = (lowest if endpoint.logged else np.log(lowest))[[0, count, -1]]
-    cut = (endpoint.transform(lowest[:1]) - endpoint.transform(endpoint.ipred[rows])) / sd[rows]
-    lost = sum(normal_tail(-value) for value in cut.tolist())
-    return float(lowest[0]) if middle - first < 1.6 * (last - middle) and lost > count / 4 else None
 
 
 def chance_censored(observed: Observed) -> Floats | None:

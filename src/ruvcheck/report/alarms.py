@@ -2,25 +2,42 @@
 
 from typing import TYPE_CHECKING
 
-from ruvcheck.records import Remark
-from ruvcheck.wording import without_replay
+from ruvcheck.records import ALARMS, Remark
+from ruvcheck.wording import NO_REPLAY, briefs, without_replay
 
 if TYPE_CHECKING:
     from ruvcheck.result import EndpointResult
 
-OFF_SCALE = "residual_scale"
+_TITLES = {
+    "no_dose": "No dose",
+    "estimation": "Estimation",
+    "error_term": "Error term",
+    "missing_residuals": "Missing residuals",
+    "residual_scale": "Residual scale",
+}
+_DECIDING = ("set_aside", "censored", "rounded_ids", "predose_zeros", "placeholders")
+"""Cautions that say which files and rows the verdict is about."""
 
 
 def alarms(endpoint: "EndpointResult") -> list[tuple[str, str]]:
     """Titles, with their messages."""
-    found = [("Residual scale", c.message) for c in endpoint.cautions if c.kind == OFF_SCALE]
+    found = [(_TITLES[kind], c.message) for kind in ALARMS for c in endpoint.cautions if c.kind == kind]
     if why := endpoint.no_replay:
         found.append(("No replay", without_replay(why)))
     return found
 
 
+def brief_alarms(endpoint: "EndpointResult") -> list[str]:
+    return briefs(c for c in endpoint.cautions if c.kind in ALARMS) + [NO_REPLAY] * bool(endpoint.no_replay)
+
+
+def deciding_cautions(endpoint: "EndpointResult") -> list[Remark]:
+    return [caution for kind in _DECIDING for caution in endpoint.cautions if caution.kind == kind]
+
+
 def other_cautions(endpoint: "EndpointResult") -> list[Remark]:
-    return [caution for caution in endpoint.cautions if caution.kind != OFF_SCALE]
+    """All but the alarms, those that decide most first."""
+    return deciding_cautions(endpoint) + [c for c in endpoint.cautions if c.kind not in (*ALARMS, *_DECIDING)]
 
 
 def other_advice(endpoint: "EndpointResult") -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 Spec = dict[str, Any]
 """A Vega-Lite specification, or a part of one."""
 
-STATUS = {"findings": "Findings", "clear": "No finding", "undecided": "No verdict"}
+STATUS = {"findings": "Findings", "clear": "No finding", "alarm": "Alarm", "undecided": "No verdict"}
 _LINE = 122  # characters of a table across a page
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

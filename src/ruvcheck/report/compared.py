@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ruvcheck.records import Remark
+from ruvcheck.records import ALARMS, Remark
 from ruvcheck.report import compose, tabular
-from ruvcheck.report.alarms import OFF_SCALE
 from ruvcheck.report.blocks import STATUS, Block, Cell, Heading, Items, Paragraph, Report, Table, Verdict
 from ruvcheck.report.figures import sheets, strata
 from ruvcheck.report.figures.sheet import Sheet
@@ -44,7 +43,7 @@ def _endpoint(sheet: Sheet, runs: Runs, changes: list["Change"], notes: Sequence
         later = runs[change.run]
         yield Verdict(later.status, change.message, compose.verdict(later).facts)
     yield from (Paragraph(note) for note in notes)
-    yield from _by_message(runs, lambda caution: caution.kind == OFF_SCALE)
+    yield from _by_message(runs, lambda caution: caution.kind in ALARMS)
     yield from strata.by_run(sheet, runs)
     rows: list[tabular.Row] = [
         {
@@ -60,7 +59,7 @@ def _endpoint(sheet: Sheet, runs: Runs, changes: list["Change"], notes: Sequence
     )
     for change in changes:
         yield from _change(change, runs[change.run])
-    if cautions := _by_message(runs, lambda caution: caution.kind != OFF_SCALE):
+    if cautions := _by_message(runs, lambda caution: caution.kind not in ALARMS):
         yield Heading("Cautions")
         yield from cautions
     yield Heading("Strata")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ruvcheck.records import WEIGHTINGS, Judged, Remark
 from ruvcheck.report import methods, tabular
-from ruvcheck.report.alarms import OFF_SCALE, alarms, other_advice, other_cautions
+from ruvcheck.report.alarms import alarms, deciding_cautions, other_advice, other_cautions
 from ruvcheck.report.blocks import (
     STATUS,
     Block,
@@ -22,7 +22,7 @@ from ruvcheck.report.blocks import (
 from ruvcheck.report.figures import figures_of, profiles, sheets
 from ruvcheck.report.figures.judged import is_finding
 from ruvcheck.report.figures.sheet import Sheet
-from ruvcheck.wording import counted
+from ruvcheck.wording import briefs, counted, shrinkage
 
 if TYPE_CHECKING:
     from ruvcheck.result import EndpointResult, Result
@@ -85,7 +85,7 @@ def _overview(result: "Result") -> Block:
         {
             "Endpoint": endpoint.name,
             "Observations": f"{endpoint.n_observations:,}",
-            "Outcome": Cell(STATUS[endpoint.status], endpoint.status == "findings"),
+            "Outcome": Cell(STATUS[endpoint.status], endpoint.status in ("findings", "alarm")),
             "Verdict": endpoint.verdict,
         }
         for endpoint in result.endpoints
@@ -143,6 +143,8 @@ def _opening(endpoint: "EndpointResult", figures: _Figures, with_code: bool) -> 
     yield verdict(endpoint)
     if raised := alarms(endpoint):
         yield Items(tuple(raised))
+    if deciding := briefs(deciding_cautions(endpoint)):
+        yield Paragraph(f"Behind this verdict: {'; '.join(deciding)}.")
     yield from _lead(endpoint, figures)
     yield from _remarks(endpoint, with_code)
 
@@ -186,12 +188,7 @@ def _with_survival(remark: Remark) -> str:
 
 
 def _shrinkage(endpoint: "EndpointResult") -> str | None:
-    rms = endpoint.overall.observation.rms
-    off_scale = any(caution.kind == OFF_SCALE for caution in endpoint.cautions)
-    no_variance = endpoint.t_df is not None and endpoint.t_df <= 2
-    if rms is None or off_scale or no_variance or not methods.is_individual(endpoint):
-        return None
-    return f"Epsilon shrinkage, 100·(1 − RMS of z) on the SD scale, is {100 * (1 - rms):.1f}%."
+    return None if endpoint.shrinkage is None else shrinkage(endpoint.shrinkage)
 
 
 def _strata_tables(endpoint: "EndpointResult") -> Iterable[Block]:
@@ -222,10 +219,11 @@ def _quiet(*texts: str | None) -> list[Block]:
 
 def provenance(results: Sequence["Result"], names: Sequence[str]) -> Iterator[Block]:
     """Of one result, or of several that one command made."""
-    first = results[0]
+    first, steps = results[0], dict.fromkeys(run.estimation for run in results if run.estimation)
     facts = {
         "Version": f"ruvcheck {first.version}",
         "Source": ", ".join(f"{name} ({run.program})" for name, run in zip(names, results, strict=True)),
+        **({"Estimation": "; ".join(steps)} if steps else {}),
         "Command": first.command,
         "Seed": str(first.seed),
         "Thresholds": ", ".join(f"{name} {value:g}" for name, value in first.thresholds.items()),

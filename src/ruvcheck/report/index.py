@@ -43,8 +43,9 @@ def _outcome(row: Mapping[str, Any]) -> str:
 def _verdict(row: Mapping[str, Any]) -> str:
     if row["error"]:
         return row["error"].removeprefix(f"{row['path']}: ")
-    cautions = ", ".join(map(kind_text, dict.fromkeys(row["cautions"])))
-    return row["verdict"] + f" Cautions: {cautions}." * bool(cautions)
+    unsaid = [alarm for alarm in row["alarms"] if alarm not in row["verdict"]]
+    parts = (("Alarm", unsaid), ("Cautions", row["caveats"]))
+    return " ".join([row["verdict"], *(f"{title}: {'; '.join(texts)}." for title, texts in parts if texts)])
 
 
 def _row(row: Mapping[str, Any], folder: str, among_several: bool) -> Row:
@@ -53,7 +54,7 @@ def _row(row: Mapping[str, Any], folder: str, among_several: bool) -> Row:
     counts = {"Obs.": row["n_observations"], "Subjects": row["n_subjects"]}
     return {
         "Run": Cell(row["path"].removeprefix(folder) + f" [{row['endpoint']}]" * among_several, link=link),
-        "Outcome": Cell(_outcome(row), bool(row["error"] or row["findings"])),
+        "Outcome": Cell(_outcome(row), bool(row["error"] or row["findings"] or row["alarms"])),
         "Reference": row["reference"] or MISSING,
         **{name: MISSING if count is None else f"{count:,}" for name, count in counts.items()},
         "Verdict": _verdict(row),

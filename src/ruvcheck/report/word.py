@@ -95,7 +95,7 @@ def _add(document: Any, block: Block, images: Images) -> None:
         case blocks.Heading():
             document.add_heading(printable(block.text), block.level)
         case blocks.Verdict():
-            tone = {"findings": _ORANGE, "clear": _BLUE}.get(block.status, _GREY)
+            tone = {"findings": _ORANGE, "alarm": _ORANGE, "clear": _BLUE}.get(block.status, _GREY)
             _run(_leading(document, "Note"), block.label.upper(), True, tone)
             _run(_leading(document, "Verdict"), block.text)
             _run(document.add_paragraph(style="Note"), block.facts)

@@ -57,6 +57,11 @@ class Cells:
         return self.context[3] / np.maximum(self.context[0], 1)
 
     @property
+    def excess_nonlinearity(self) -> Floats:
+        """The root mean square of log(IPRED/PRED), beyond the 0.5 that approximations bear."""
+        return np.sqrt(np.maximum(self.nonlinearity - 0.25, 0))
+
+    @property
     def mean(self) -> Floats:
         return self.moments[1] / self.moments[0]
 

@@ -1,6 +1,6 @@
 #let report = json(bytes(sys.inputs.report))
 #let (ink, grey, hair, wash) = (rgb("#1d2733"), rgb("#5a6572"), rgb("#d9dee4"), rgb("#f5f7f9"))
-#let tones = (findings: rgb("#b3430a"), clear: rgb("#1c5d8f"), undecided: grey)
+#let tones = (alarm: rgb("#b3430a"), findings: rgb("#b3430a"), clear: rgb("#1c5d8f"), undecided: grey)
 
 #set document(title: report.subject + ": " + lower(report.title), date: none)
 #set text(font: ("Helvetica", "Arial", "Liberation Sans", "Libertinus Serif"), size: 9.5pt, fill: ink, lang: "en")

@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from ruvcheck.report.alarms import OFF_SCALE
 from ruvcheck.report.kinds import kinds_text
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Screen
 from ruvcheck.report.terminal.table import Cell, Column, drawn, width_of
@@ -25,7 +24,13 @@ _SHORT = {
     "autocorrelation": "correlation",
     "heavy_tails": "tails",
 }
-_STATES = {"findings": "with findings", "clear": "clear", "undecided": "undecided", "error": "with an error"}
+_STATES = {
+    "findings": "with findings",
+    "alarm": "under an alarm",
+    "clear": "clear",
+    "undecided": "undecided",
+    "error": "with an error",
+}
 
 
 def overview(batch: "Batch", screen: Screen, verbose: bool = False) -> str:
@@ -62,12 +67,22 @@ def _table(rows: list[dict[str, Any]], several: set[str], screen: Screen, verbos
         Column("reference", [row["reference"] or "" for row in rows], side="<"),
     ]
     room = None if verbose else max(screen.width - width_of(table, screen) - 1, 12)
-    return drawn([*table, Column("findings", [_outcome(row, room) for row in rows], side="<")], screen)
+    lines = drawn([*table, Column("findings", [_outcome(row, room) for row in rows], side="<")], screen)
+    body = zip(rows, lines[len(lines) - len(rows) :], strict=True)
+    return lines[: -len(rows)] + [part for row, line in body for part in (line, *_reasons(row, screen))]
+
+
+def _reasons(row: dict[str, Any], screen: Screen) -> list[str]:
+    """What decides a row's verdict, to stand under it."""
+    lines = screen.wrap("; ".join(row["alarms"]), "caution", lead="  !! ")
+    if row["status"] == "undecided":
+        lines += screen.wrap(row["verdict"], "faint", lead="     ")
+    return lines + screen.wrap("; ".join(row["deciding"]), "faint", lead="     ")
 
 
 def _outcome(row: dict[str, Any], room: int | None) -> Cell:
     words = list(dict.fromkeys(_SHORT.get(kind, kind) for kind in row["findings"]))
-    alarms = ["RESIDUAL SCALE"] * (OFF_SCALE in row["cautions"])
+    alarms = ["ALARM"] * bool(row["alarms"])
     words = [*alarms, *words] or [{"clear": "none"}.get(row["status"], row["status"])]
     texts = [
         ", ".join(words[:kept]) + f" +{len(words) - kept}" * (kept < len(words))
@@ -79,7 +94,10 @@ def _outcome(row: dict[str, Any], room: int | None) -> Cell:
 
 def _tally(batch: "Batch") -> str:
     states = Counter(
-        min((row["status"] for row in run.rows), key=["findings", "undecided", "clear", "error"].index)
+        min(
+            (row["status"] for row in run.rows),
+            key=["findings", "alarm", "undecided", "clear", "error"].index,
+        )
         for run in batch.runs
     )
     tally = ", ".join(f"{states[state]:,} {text}" for state, text in _STATES.items() if states[state])

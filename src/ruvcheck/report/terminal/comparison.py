@@ -1,11 +1,12 @@
 """Runs side by side in the terminal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ruvcheck.comparison.changes import Change
 from ruvcheck.records import Remark
-from ruvcheck.report.alarms import OFF_SCALE
+from ruvcheck.report.alarms import alarms
 from ruvcheck.report.kinds import kind_text
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Screen
 from ruvcheck.report.terminal.strata import label_column, mean_column, ratio_column, rows_of
@@ -21,7 +22,10 @@ _FATES = {"cured": "clear", "unsettled": "caution", "remaining": "finding", "new
 def side_by_side(comparison: "Comparison", screen: Screen, verbose: bool = False) -> str:
     lines = [line for note in comparison.notes for line in screen.wrap(note, "caution", lead="!! ")]
     for name, result in zip(comparison.names, comparison.results, strict=True):
-        for message in dict.fromkeys(c.message for c in result.cautions if c.kind == OFF_SCALE):
+        raised = (
+            alarm for endpoint in result.endpoints for alarm in alarms(replace(endpoint, no_replay=None))
+        )
+        for _, message in dict.fromkeys(raised):
             lines += screen.wrap(f"{name}: {message}", "caution", lead="!! ")
     for endpoints in zip(*(result.endpoints for result in comparison.results), strict=True):
         first = endpoints[0]
@@ -44,7 +48,7 @@ def side_by_side(comparison: "Comparison", screen: Screen, verbose: bool = False
 def _change(
     change: Change, endpoint: EndpointResult, first: EndpointResult, screen: Screen, verbose: bool
 ) -> list[str]:
-    verdict = f" {endpoint.verdict}" * (endpoint.status == "clear")
+    verdict = f" {endpoint.verdict}" * (endpoint.status in ("clear", "alarm"))
     lines = screen.wrap(change.message + verdict, STATUS_STYLES[endpoint.status])
     for fate, style in _FATES.items():
         findings: Sequence[Remark] = getattr(change, fate)

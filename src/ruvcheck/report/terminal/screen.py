@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-STATUS_STYLES = {"findings": "finding", "clear": "clear", "undecided": "caution"}
+STATUS_STYLES = {"findings": "finding", "clear": "clear", "alarm": "caution", "undecided": "caution"}
 _STYLES = {"strong": "1", "faint": "2", "finding": "1;31", "clear": "1;32", "caution": "33", "alarm": "1;7"}
 _SPELLED = {"≤": "<=", "≥": ">=", "−": "-", "–": "-", "√": "sqrt", "²": "^2", "·": "*", "×": "x", "…": "..."}
-_SPELLED |= {"ν": "nu", "η": "eta", "λ": "lambda", "±": "+/-", "µ": "u", "μ": "u", "─": "-"}
+_SPELLED |= {"ν": "nu", "η": "eta", "ε": "eps", "λ": "lambda", "±": "+/-", "µ": "u", "μ": "u", "─": "-"}
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ruvcheck.records import WEIGHTINGS, Remark
-from ruvcheck.report.alarms import alarms, other_advice, other_cautions
-from ruvcheck.report.kinds import kinds_text
+from ruvcheck.report.alarms import alarms, deciding_cautions, other_advice, other_cautions
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Part, Screen, fitted
 from ruvcheck.report.terminal.strata import MARK, strata_table, weighting_table
 from ruvcheck.result import EndpointResult, Result
-from ruvcheck.wording import counted
+from ruvcheck.wording import briefs, counted, shrinkage
 
 SCREEN_LINES = 23
 """With the prompt, 24."""
@@ -41,7 +40,11 @@ def summary(result: Result, screen: Screen, verbose: bool = False, footer: int =
         parts.append(Part(head, rank, "endpoint"))
         if verbose or len(result.endpoints) <= _MOST_TABLES:
             parts += [*_findings(endpoint, screen, verbose), *_strata(result, endpoint, screen, verbose)]
-            parts += _trust(endpoint, screen, verbose)
+            parts += _trust(result, endpoint, screen, verbose)
+        elif deciding := briefs(deciding_cautions(endpoint)):
+            parts.append(
+                Part(screen.wrap("; ".join(deciding) + ".", "caution", "Cautions: ", 2), 0.3, "caution")
+            )
         if verbose:
             parts.append(Part(_details(endpoint, screen)))
     parts += [Part(screen.wrap(note, lead="Note: "), 2.6, "note") for note in _notes(result)]
@@ -67,11 +70,11 @@ def code(result: Result, screen: Screen) -> str:
 def _alarms(result: Result, screen: Screen) -> Iterator[Part]:
     """Each once, though several endpoints may raise it."""
     titles = {message: title.upper() for endpoint in result.endpoints for title, message in alarms(endpoint)}
-    seen = set()
+    seen: set[str] = set()
     for message, title in titles.items():
         first, *rest = screen.wrap(f"{title}: {message}", lead="!! ", most=6)
         banner = first.replace(f"!! {title}:", screen.paint(f"!! {title}:", "alarm"), 1)
-        yield Part([banner, *rest], 0.5 * (title in seen), "caution")
+        yield Part([banner, *rest], 0.5 * (title in seen or len(seen) > 1), "caution")
         seen.add(title)
 
 
@@ -85,8 +88,10 @@ def _head(result: Result, endpoint: EndpointResult, screen: Screen, verbose: boo
     name = f", endpoint {screen.clip(endpoint.name, 24)}" * (len(result.endpoints) > 1)
     size = f": {counted(endpoint.n_observations, 'observation')}, {counted(endpoint.n_subjects, 'subject')}"
     run = screen.clip(result.name, max(screen.width - len(program + name + size), 20))
+    stated = result.estimation and endpoint is result.endpoints[0]
     return [
         *screen.wrap(run + program + name + size, "faint"),
+        *(screen.wrap(f"Estimates: {result.estimation}", "faint") if stated else []),
         *screen.wrap(endpoint.verdict, STATUS_STYLES[endpoint.status], most=None if verbose else 4),
     ]
 
@@ -130,7 +135,7 @@ def _strata(result: Result, endpoint: EndpointResult, screen: Screen, verbose: b
         yield Part([""] * MOST_LINES, 9, "group")
 
 
-def _trust(endpoint: EndpointResult, screen: Screen, verbose: bool) -> Iterator[Part]:
+def _trust(result: Result, endpoint: EndpointResult, screen: Screen, verbose: bool) -> Iterator[Part]:
     gloss = f"{endpoint.replay.replicates} replicates" if endpoint.replay else _REFERENCES[endpoint.reference]
     reference = f"Reference: {endpoint.reference} ({gloss})."
     left_out = ", ".join(f"{count:,} {reason}" for reason, count in endpoint.excluded.items())
@@ -139,9 +144,11 @@ def _trust(endpoint: EndpointResult, screen: Screen, verbose: bool) -> Iterator[
     yield Part(min(screen.wrap(reference + legend), screen.wrap(reference), key=len))
     if verbose:
         yield Part(screen.wrap(f"{endpoint.method} Residuals come from {endpoint.residual_source}."))
-    cautions = other_cautions(endpoint)
+    if endpoint.shrinkage:
+        yield Part(screen.wrap(shrinkage(endpoint.shrinkage)), 1.6)
+    cautions, most = other_cautions(endpoint), None if verbose else 4 - min(len(result.endpoints), 2)
     if cautions:
-        yield Part(screen.wrap(kinds_text([c.kind for c in cautions]), "caution", lead="Cautions: "))
+        yield Part(screen.wrap("; ".join(briefs(cautions)) + ".", "caution", lead="Cautions: ", most=most))
     turns: Counter[str] = Counter()
     for caution in sorted(cautions, key=lambda c: [other.kind for other in cautions].index(c.kind)):
         rank = 2.3 + len(turns) / 3 + 2 * turns[caution.kind]
