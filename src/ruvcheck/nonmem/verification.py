@@ -24,6 +24,8 @@ from ruvcheck.nonmem.tables import Tabled
 SHRINKAGE_POINTS = 5.0
 """How far from the listing's shrinkage a model may be that has nothing else to vouch for it."""
 _MODE_SDS, _MEAN_SDS, _MOVED_SHARE = 0.2, 0.4, 0.25
+_SAME_MODE_SDS = 0.005
+"""Modes agree this closely only under the same residual SDs."""
 _WEAK_CORRELATION = 0.2
 """Replay simulates independent errors, which stand in for those correlated no more than this."""
 
@@ -87,7 +89,11 @@ def _checked(
         method.sampling and start.any() and _are_near(saved, modes, _MEAN_SDS * np.sqrt(start.shape[1]))
     )
     # Tables that give back every residual leave nothing for the objective function to find.
-    same_code = outputs.listing.text or _has_our_residuals(outputs.tabled, saved)
+    same_code = (
+        outputs.listing.text
+        or _has_our_residuals(outputs.tabled, saved)
+        or _are_near(saved, modes, _SAME_MODE_SDS)
+    )
     confirmed = at_modes and columns and "DV" in outputs.tabled and same_code
     exact = not confirmed and fingerprint.matches(saved, method, modes, comparison.solver_digits)
 
