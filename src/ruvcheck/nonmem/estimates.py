@@ -72,6 +72,8 @@ def read_estimates(
     printed = _joined({kind: listing.estimates(kind) for kind in KINDS})
     final, fixed, exit_codes = _from_ext(ext, control.problem)
     objective = final.pop("OBJ", np.nan)
+    # NONMEM writes some 17 digits, so a round value was filled in by hand or by another program.
+    objective = np.nan if objective == round(objective, 1) else objective
     if ext and not (final or printed or evaluation):
         raise InputError(
             f"the run stopped before its final estimates, or is still running: {ext.name} has none"

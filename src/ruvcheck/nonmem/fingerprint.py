@@ -23,7 +23,7 @@ def matches(found: Evaluation, method: Method, modes: Modes, solver_digits: floa
     """True if the objective function vouches for the model, False if it cannot tell; otherwise Mismatch."""
     reported, model = found.evaluator.estimates.objective, found.population(method)
     has_likelihoods = found.evaluator.model.density or model.censored.any()
-    if method.objective == "other" or has_likelihoods or np.isnan(reported) or reported == 0:
+    if method.objective == "other" or has_likelihoods or np.isnan(reported):
         return False
     near = method.objective == "near" or found.shared_error > 0
 
