@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-COMMAND = [sys.executable, "-c", "import sys; from ruvcheck.cli import main; sys.exit(main())"]
+COMMAND = [sys.executable, "-m", "ruvcheck"]
 
 
 def timed(path: Path, repeats: int) -> tuple[float, list[dict]]:

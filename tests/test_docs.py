@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from nonmem import made_up
 
 from benchmarks.speed import inputs
-from ruvcheck.cli import arguments, main
+from ruvcheck.app.cli import arguments, main
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [

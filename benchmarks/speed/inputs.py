@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ruvcheck.demo import DOSE, FITTED, TRUTH, Population
+from ruvcheck.app.demo import DOSE, FITTED, TRUTH, Population
 
 TIMES = np.array([0.5, 1, 2, 3, 4, 6, 8, 12, 18, 24])
 DRAWS, REPLICATES = 5, 20

@@ -33,7 +33,7 @@ class Job:
         if len(self.inputs) > 1:
             call = f"ruvcheck.compare(*{self.inputs!r}).results[0]"
         lines = ["import ruvcheck"]
-        lines += ["from ruvcheck.demo import TRUTH"] * ("TRUTH" in (self.call or ""))
+        lines += ["from ruvcheck.app.demo import TRUTH"] * ("TRUTH" in (self.call or ""))
         lines += [f"import {name}" for name in ("polars", "pandas") if f"{name}." in (self.call or "")]
         lines += [f"result = {self.call or call}", "print('Reference:', result.endpoints[0].reference)"]
         lines += [f"import ruvcheck.report; ruvcheck.report.write(result, **{outputs!r})"] * bool(outputs)

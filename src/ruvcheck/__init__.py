@@ -3,33 +3,33 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ruvcheck.errors import InputError
-from ruvcheck.version import __version__
+from ruvcheck.core.errors import InputError
+from ruvcheck.core.version import __version__
 
 if TYPE_CHECKING:
-    from ruvcheck.api import diagnose, load
-    from ruvcheck.batches.coordinator import batch
-    from ruvcheck.batches.result import Batch
-    from ruvcheck.comparison.result import Comparison
-    from ruvcheck.comparison.runs import compare
-    from ruvcheck.error_model import ErrorModel
-    from ruvcheck.models.compartments import Compartments
-    from ruvcheck.models.user import Model
-    from ruvcheck.result import EndpointResult, Result
+    from ruvcheck.app.api import diagnose, load
+    from ruvcheck.app.batches.coordinator import batch
+    from ruvcheck.app.batches.outcome import Batch
+    from ruvcheck.app.comparison.judging import compare
+    from ruvcheck.core.error_model import ErrorModel
+    from ruvcheck.programs.python.compartments import Compartments
+    from ruvcheck.programs.python.user import Model
+    from ruvcheck.report.comparison_result import Comparison
+    from ruvcheck.report.result import EndpointResult, Result
 
 # Loaded on first use, so that the command starts without what it does not need.
 _HOMES = {
-    "Batch": "batches.result",
-    "Comparison": "comparison.result",
-    "Compartments": "models.compartments",
-    "EndpointResult": "result",
-    "ErrorModel": "error_model",
-    "Model": "models.user",
-    "Result": "result",
-    "batch": "batches.coordinator",
-    "compare": "comparison.runs",
-    "diagnose": "api",
-    "load": "api",
+    "Batch": "app.batches.outcome",
+    "Comparison": "report.comparison_result",
+    "Compartments": "programs.python.compartments",
+    "EndpointResult": "report.result",
+    "ErrorModel": "core.error_model",
+    "Model": "programs.python.user",
+    "Result": "report.result",
+    "batch": "app.batches.coordinator",
+    "compare": "app.comparison.judging",
+    "diagnose": "app.api",
+    "load": "app.api",
 }
 __all__ = [
     "Batch",
@@ -49,6 +49,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "demo":
+        return import_module("ruvcheck.app.demo")
     if name not in _HOMES:
         raise AttributeError(f"module 'ruvcheck' has no attribute {name!r}")
     return getattr(import_module(f"ruvcheck.{_HOMES[name]}"), name)

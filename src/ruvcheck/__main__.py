@@ -1,6 +1,6 @@
 """`python -m ruvcheck`."""
 
-from ruvcheck.cli import main
+from ruvcheck.app.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

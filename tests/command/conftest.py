@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ruvcheck import demo
-from ruvcheck.cli import main
+from ruvcheck.app import demo
+from ruvcheck.app.cli import main
 
 
 @pytest.fixture(scope="session")

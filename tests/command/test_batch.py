@@ -13,8 +13,8 @@ import pytest
 
 import ruvcheck
 from benchmarks.speed.inputs import write_run
-from ruvcheck.batches.search import find_all
-from ruvcheck.readers.options import ReadOptions
+from ruvcheck.app.batches.search import find_all
+from ruvcheck.tables.options import ReadOptions
 
 
 def copies(table, count):

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 
 import ruvcheck
-from ruvcheck.readers.options import ReadOptions, flag
-from ruvcheck.records import Remark
+from ruvcheck.core.records import Remark
+from ruvcheck.core.settings import Settings
 from ruvcheck.report.terminal.screen import Screen
 from ruvcheck.report.terminal.summary import summary
-from ruvcheck.settings import Settings
+from ruvcheck.tables.options import ReadOptions, flag
 
 
 def test_json_is_printed_alone_and_equals_the_library(run):
@@ -77,7 +77,7 @@ def test_an_interrupt_is_quiet(run, monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("ruvcheck.api.judge", interrupted)
+    monkeypatch.setattr("ruvcheck.app.api.judge", interrupted)
     printed = run("misfit.csv")
     assert (printed.status, printed.out, printed.err) == (130, "", "")
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import ruvcheck
-from ruvcheck import demo
-from ruvcheck.comparison.changes import change_between
+from ruvcheck.app import demo
+from ruvcheck.app.comparison.changes import change_between
 
 
 def model(fit):

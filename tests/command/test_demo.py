@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ruvcheck import demo
-from ruvcheck.error_model import TERMS
+from ruvcheck.app import demo
+from ruvcheck.core.error_model import TERMS
 
 
 def neighbours(fit, factor):

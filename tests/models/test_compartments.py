@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import expm
 
-from ruvcheck.errors import InputError
-from ruvcheck.models.compartments import Compartments
-from ruvcheck.models.population import Lanes
-from ruvcheck.study import Study
+from ruvcheck.core.errors import InputError
+from ruvcheck.core.population import Lanes
+from ruvcheck.core.study import Study
+from ruvcheck.programs.python.compartments import Compartments
 
 TIMES = np.array([0.5, 2.0, 7.0, 30.0])
 
@@ -121,7 +121,7 @@ def test_bad_input_is_named(model, table, message):
 
 
 def test_importing_the_model_compiles_nothing():
-    code = "import sys, ruvcheck.models.compartments; sys.exit('llvmlite' in sys.modules)"
+    code = "import sys, ruvcheck.programs.python.compartments; sys.exit('llvmlite' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import polars as pl
 from scipy.optimize import minimize
 
-from ruvcheck.models.population import Lanes
-from ruvcheck.nonmem import dataset
-from ruvcheck.nonmem.control import parse_control
-from ruvcheck.nonmem.estimates import read_estimates
-from ruvcheck.nonmem.evaluator import Evaluator
-from ruvcheck.nonmem.listing import Listing
-from ruvcheck.nonmem.locate import find_run
-from ruvcheck.nonmem.model import read_model
-from ruvcheck.nonmem.run import read_run
-from ruvcheck.readers.options import ReadOptions
+from ruvcheck.core.population import Lanes
+from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
+from ruvcheck.programs.nonmem.language.code_records import read_model
+from ruvcheck.programs.nonmem.outputs import dataset
+from ruvcheck.programs.nonmem.outputs.control import parse_control
+from ruvcheck.programs.nonmem.outputs.estimates import read_estimates
+from ruvcheck.programs.nonmem.outputs.listing import Listing
+from ruvcheck.programs.nonmem.outputs.locate import find_run
+from ruvcheck.programs.nonmem.run import read_run
+from ruvcheck.tables.options import ReadOptions
 
 
 def evaluator(code, rows, shown=()):
@@ -23,7 +23,7 @@ def evaluator(code, rows, shown=()):
     frame = dataset.completed(frame.cast(pl.Float64).fill_null(0.0), control.get("PRED") is None)
     estimates = read_estimates(control, Listing(), None, None, evaluation=True)
     model = read_model(control, estimates, set(frame.columns))
-    return Evaluator(model, dataset.DataSet(frame), estimates, list(shown))
+    return RunModel(model, dataset.DataSet(frame), estimates, list(shown))
 
 
 def predicted(code, rows, eta=0.0):
@@ -31,7 +31,7 @@ def predicted(code, rows, eta=0.0):
     model = evaluator(code, rows)
     observed, eta = model.data.observed, model.at_zero + eta
     starts = np.flatnonzero(np.diff(model.data.individual[observed], prepend=-1, append=-1))
-    f = model.predictor(observed, {})[0](Lanes(np.arange(len(starts) - 1), starts), eta)[0]
+    f = model.predictor(observed)(Lanes(np.arange(len(starts) - 1), starts), model.parameters.values, eta)[0]
     np.testing.assert_allclose(f, model.survey(eta)["Y"][observed], rtol=1e-5, atol=1e-9)
     return f
 

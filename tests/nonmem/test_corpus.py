@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from nonmem.made_up import read
 
-from ruvcheck.errors import InputError
-from ruvcheck.nonmem import dataset
-from ruvcheck.nonmem.control import parse_control
-from ruvcheck.nonmem.estimates import read_estimates
-from ruvcheck.nonmem.evaluator import Evaluator
-from ruvcheck.nonmem.listing import Listing
-from ruvcheck.nonmem.locate import find_run
-from ruvcheck.nonmem.model import read_model
-from ruvcheck.readers.nonmem_table import read_nonmem_table
+from ruvcheck.core.errors import InputError
+from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
+from ruvcheck.programs.nonmem.language.code_records import read_model
+from ruvcheck.programs.nonmem.outputs import dataset
+from ruvcheck.programs.nonmem.outputs.control import parse_control
+from ruvcheck.programs.nonmem.outputs.estimates import read_estimates
+from ruvcheck.programs.nonmem.outputs.listing import Listing
+from ruvcheck.programs.nonmem.outputs.locate import find_run
+from ruvcheck.tables.formats.nonmem_table import read_nonmem_table
 
 
 def measured(study):
@@ -79,8 +79,8 @@ def test_every_solver_gives_nonmems_predictions(corpus, run, name, solver):
         folder / name, dataset.read_items(control.get("INPUT")), control.get("DATA"), True
     )
     estimates = read_estimates(control, Listing(), None, None, evaluation=True)
-    model = Evaluator(read_model(control, estimates, set(data.frame.columns)), data, estimates, ["CP"])
-    assert model.program.system.solver == solver
+    model = RunModel(read_model(control, estimates, set(data.frame.columns)), data, estimates, ["CP"])
+    assert model.program.engine.system.solver == solver
     expected = read_nonmem_table(folder / "TAB").frame["CP"].to_numpy()
     assert model.survey(model.at_zero)["CP"] == pytest.approx(expected, rel=6e-5, abs=1e-7)
 

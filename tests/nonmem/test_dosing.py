@@ -6,8 +6,8 @@ from nonmem.made_up import evaluator, in_time_order, predicted, samples
 from scipy.integrate import quad_vec
 from scipy.linalg import expm
 
-from ruvcheck.models import engine
-from ruvcheck.models.population import Lanes
+from ruvcheck.core.population import Lanes
+from ruvcheck.engine import runner
 
 PK = """$PK
 KA = 1.2
@@ -72,7 +72,7 @@ def records(patterns):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_doses_add_up_under_every_route_repeat_and_lag(solver):
-    assert evaluator(SOLVERS[solver] + ERROR, records(PATTERNS[:1])).program.system.solver in solver
+    assert evaluator(SOLVERS[solver] + ERROR, records(PATTERNS[:1])).program.engine.system.solver in solver
     got = predicted(SOLVERS[solver] + ERROR, records(PATTERNS)).reshape(len(PATTERNS), -1)
     tolerance = 1e-4 if solver == "nonlinear" else 1e-9
     for pattern, f in zip(PATTERNS, got, strict=True):
@@ -129,7 +129,11 @@ def test_an_additional_dose_takes_the_bioavailability_in_force_and_the_first_dos
 @pytest.mark.parametrize("solver", ["mammillary", "linear", "nonlinear"])
 def test_lanes_are_smooth_and_independent_of_their_batch_and_of_threads(solver, monkeypatch):
     model = evaluator(SOLVERS[solver] + ERROR, records(PATTERNS[::9]))
-    predict, precision = model.predictor(model.data.observed, {})[0], engine.PRECISION[solver]
+    batched, precision = model.predictor(model.data.observed), runner.PRECISION[solver]
+
+    def predict(lanes, eta):
+        return batched(lanes, model.parameters.values, eta)
+
     starts = np.arange(len(model.at_zero) + 1) * len(TIMES)
     lanes = Lanes(np.repeat(np.arange(len(model.at_zero)), 50), starts)
     eta = np.random.default_rng(1).normal(0, 0.3, (len(lanes.subject), 1))
@@ -137,7 +141,7 @@ def test_lanes_are_smooth_and_independent_of_their_batch_and_of_threads(solver, 
     bend = np.abs(predict(lanes, eta + step)[0] + predict(lanes, eta - step)[0] - 2 * f)
     assert np.quantile(bend / (f + 1e-3), 0.99) < 10 * precision
 
-    monkeypatch.setattr(engine, "_MICROSECONDS_PER_SHARE", 1)
-    monkeypatch.setattr(engine, "_threads", lambda: 3)
+    monkeypatch.setattr(runner, "_MICROSECONDS_PER_SHARE", 1)
+    monkeypatch.setattr(runner, "_threads", lambda: 3)
     backwards = predict(lanes.take(np.arange(len(eta))[::-1]), eta[::-1])[0]
     assert np.array_equal(backwards.reshape(len(eta), -1)[::-1].ravel(), f)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from nonmem.made_up import evaluator, predicted, samples
 
-from ruvcheck.errors import InputError
-from ruvcheck.models import engine
-from ruvcheck.models.kernels import lane
+from ruvcheck.core.errors import InputError
+from ruvcheck.engine import runner
+from ruvcheck.engine.kernels import lane
 
 DOSE = {"TIME": 0, "AMT": 100}
 ONE_COMPARTMENT = "$SUBROUTINES ADVAN1\n$PK\nK = 0.1\n{}\n$ERROR\nY = F + EPS(1)"
@@ -42,7 +42,7 @@ def test_ctrl_c_stops_the_machine_code(monkeypatch):
     model = evaluator(ONE_COMPARTMENT.format(ENDLESS[0][0]), [DOSE | ENDLESS[0][1], *samples([5])])
     monkeypatch.setattr(lane, "MAX_EFFORT", 2**62)
     pool = ThreadPoolExecutor(1)
-    monkeypatch.setattr(engine, "_pool", lambda _: pool)
+    monkeypatch.setattr(runner, "_pool", lambda _: pool)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, _thread.interrupt_main).start()
         model.survey(model.at_zero)

@@ -4,8 +4,8 @@ import sys
 import pytest
 from nonmem.made_up import write_run
 
-from ruvcheck.errors import InputError
-from ruvcheck.nonmem.locate import find_run, find_runs
+from ruvcheck.core.errors import InputError
+from ruvcheck.programs.nonmem.outputs.locate import find_run, find_runs
 
 
 @pytest.mark.parametrize("name", ["", "run1.lst", "run1.mod", "run1.ext", "sdtab1", "patab1"])
@@ -44,6 +44,7 @@ def test_a_folder_lists_each_finished_run_once_and_in_order(tmp_path, records):
 
 def test_locating_imports_nothing_heavy():
     code = (
-        "import sys, ruvcheck.nonmem.locate; sys.exit(bool({'lark', 'llvmlite', 'scipy'} & set(sys.modules)))"
+        "import sys, ruvcheck.programs.nonmem.outputs.locate;"
+        "sys.exit(bool({'lark', 'llvmlite', 'scipy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

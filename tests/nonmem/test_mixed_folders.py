@@ -21,7 +21,7 @@ from nonmem.made_up import (
 )
 
 import ruvcheck
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 ECHO = CONTROL.format(error=ERROR)
 TABLED = ("ID", "TIME", "PRED", "IPRED", "IWRES")

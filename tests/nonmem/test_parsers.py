@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nonmem.made_up import CONTROL, ERROR, predicted, read, write_run
 
-from ruvcheck.errors import InputError
-from ruvcheck.nonmem import dataset, initials
-from ruvcheck.nonmem.code.parse import Dialect, parse_code
-from ruvcheck.nonmem.control import Record, parse_control
+from ruvcheck.core.errors import InputError
+from ruvcheck.programs.nonmem.language.parse import Dialect, parse_code
+from ruvcheck.programs.nonmem.outputs import dataset, initials
+from ruvcheck.programs.nonmem.outputs.control import Record, parse_control
 
 
 def records_of(text, kind):

@@ -21,13 +21,17 @@ from nonmem.made_up import (
 )
 from scipy import stats
 
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 MIXTURE = {"$PK": "$MIX\nNSPOP=2\n$PK"}
 
 
 def residuals(study):
     return np.concatenate([endpoint.z for endpoint in study.endpoints])
+
+
+def estimated(model):
+    return tuple(parameter.name for parameter in model.parameters if parameter.estimated)
 
 
 def close(values):
@@ -45,12 +49,13 @@ def test_a_run_gives_true_residuals_and_a_model_that_reproduces_them(tmp_path, r
     assert endpoint.error.form == "combined2"
     assert (endpoint.error.add_sd, endpoint.error.prop_sd) == pytest.approx(THETA[3:])
     assert "WT" in study.covariates and "ETA1" not in study.covariates
-    f, sd = model.predict(model.subjects, study.eta)
+    f, sd = model.at(model.subjects, study.eta)
     assert ((model.y - f) / sd)[endpoint.model_row] == pytest.approx(endpoint.z)
     assert model.omega == pytest.approx(np.diag(OMEGA))
     assert model.omega_estimated.tolist() == [[True, False], [False, True]]
-    assert model.estimated == tuple(f"THETA({i})" for i in range(1, 6))
-    nudged = [model.predict(model.subjects, study.eta, index) for index in range(5)]
+    assert estimated(model) == tuple(f"THETA({i})" for i in range(1, 6))
+    thetas = [index for index, parameter in enumerate(model.parameters) if parameter.estimated]
+    nudged = [model.predict(model.subjects, model.parameters.nudged(index), study.eta) for index in thetas]
     assert [(not np.array_equal(a, f), not np.array_equal(b, sd)) for a, b in nudged[2:4]] == [
         (True, True),
         (False, True),
@@ -59,7 +64,7 @@ def test_a_run_gives_true_residuals_and_a_model_that_reproduces_them(tmp_path, r
 
 def test_an_evaluation_run_has_nothing_estimated(tmp_path, records):
     model = read(write_run(tmp_path, records, edit={"9999": "0", "INTER": ""}, run1_ext=ext_text())).model
-    assert model.estimated == () and not model.omega_estimated.any() and not model.interaction
+    assert estimated(model) == () and not model.omega_estimated.any() and not model.interaction
 
 
 @pytest.mark.parametrize(
@@ -201,7 +206,7 @@ def test_harmless_fortran_simulation_blocks_priors_and_later_problems_change_not
         "KA = THETA(3)": "ka = &  ; continued\n  theta (3)",
     }
     study = read(write_run(tmp_path, records, edit=edit))
-    assert study.model and len(study.model.estimated) == 5 and study.notes == ()
+    assert study.model and len(estimated(study.model)) == 5 and study.notes == ()
 
 
 @pytest.mark.parametrize(
@@ -252,7 +257,7 @@ def test_m3_rows_are_censored_and_predicted_like_the_others(tmp_path, censored_r
     assert below.sum() > 5 and (endpoint.censored == below).all() and (model.censored == below).all()
     assert endpoint.z == close(np.where(below, np.nan, true_z(records)))
     assert model.censored_in_likelihood and model.limit == pytest.approx(np.full(len(below), LIMIT))
-    f, sd = model.predict(model.subjects, study.eta)
+    f, sd = model.at(model.subjects, study.eta)
     assert f == pytest.approx(observations["IPRED"].to_numpy(), rel=1e-3) and sd == pytest.approx(combined(f))
     assert not any("found again" in note for note in study.notes)
 

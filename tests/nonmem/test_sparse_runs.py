@@ -14,7 +14,7 @@ from nonmem.made_up import (
     write_run,
 )
 
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 
 def z_of(folder, name="run1.mod"):

@@ -20,9 +20,9 @@ from nonmem.made_up import (
 )
 from scipy import stats
 
-from ruvcheck.error_model import ErrorModel
-from ruvcheck.findings.code import programs
-from ruvcheck.findings.suggestion import measured
+from ruvcheck.checks.code import programs
+from ruvcheck.checks.suggestion import measured
+from ruvcheck.core.error_model import ErrorModel
 
 ERRORS = [
     ErrorModel("additive", add_sd=0.3),

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from nonmem.made_up import CONTROL, ERROR, fitted_records, read, write_run
 
-from ruvcheck.error_model import ErrorModel
-from ruvcheck.findings.code import programs
+from ruvcheck.checks.code import programs
+from ruvcheck.core.error_model import ErrorModel
 
 ERRORS = [
     ErrorModel("additive", add_sd=0.3),

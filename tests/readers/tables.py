@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from ruvcheck.readers import ReadOptions
-from ruvcheck.readers import read as read_study
+from ruvcheck.app.fits import read as read_study
+from ruvcheck.tables.options import ReadOptions
 
 TIMES = (0.0, 1.0, 2.0, 4.0, 8.0, 12.0)
 ADD, PROP = 0.2, 0.1

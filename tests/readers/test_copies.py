@@ -18,8 +18,8 @@ from readers.tables import (
     written,
 )
 
-from ruvcheck.errors import InputError
-from ruvcheck.readers import find_fits
+from ruvcheck.app.fits import find_fits
+from ruvcheck.core.errors import InputError
 
 SEEDS = (2, 3, 4)
 SIMULATED = pl.concat([observations(seed=seed) for seed in SEEDS])

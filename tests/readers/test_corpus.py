@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from readers.tables import only, read
 
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 # Their tables alone cannot tell every observation from a censored row or a dose.
 NEED_THEIR_RUN = ("pkpd-m3", "bauer-m3-logdv", "warfarin-ode-lag", "crlf-lowercase")

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from readers.tables import assert_is_the_fit, observations, only, read, records, said
 
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 SUBJECTS = pl.DataFrame({"USUBJID": [f"00{n}" for n in range(9, 0, -1)], "ARM": range(90, 0, -10)})
 DATA_SET = records().select("ID", "TIME", "AMT", "EVID", "WT", BATCH=pl.col("TIME") * 100 + pl.col("ID"))

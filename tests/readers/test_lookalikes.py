@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from readers.tables import ADD, PROP, Z, assert_is_the_fit, observations, only, read, records, said, written
 
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 ID, ROW = pl.col("ID"), pl.int_range(pl.len())
 SD = (ADD**2 + (PROP * pl.col("IPRED")) ** 2).sqrt()

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 from readers.tables import Z, assert_is_the_fit, changed, nonmem_text, only, read, records, said, written
 
-from ruvcheck.errors import InputError
-from ruvcheck.readers import files
-from ruvcheck.readers.nonmem_table import read_nonmem_table
+from ruvcheck.core.errors import InputError
+from ruvcheck.tables.formats import files
+from ruvcheck.tables.formats.nonmem_table import read_nonmem_table
 
 LAYOUTS = {
     "default": {},

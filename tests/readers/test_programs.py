@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from readers.tables import ADD, PROP, Z, assert_is_the_fit, observations, only, read, records, said, written
 
-from ruvcheck.error_model import ErrorModel
-from ruvcheck.errors import InputError
-from ruvcheck.readers import find_fits
+from ruvcheck.app.fits import find_fits
+from ruvcheck.core.error_model import ErrorModel
+from ruvcheck.core.errors import InputError
 
 PUMAS = {"DV": "{}", "PRED": "{}_pred", "IPRED": "{}_ipred", "WRES": "{}_wres", "IWRES": "{}_iwres"}
 

@@ -18,9 +18,9 @@ from readers.tables import (
     written,
 )
 
-from ruvcheck.error_model import ErrorModel
-from ruvcheck.errors import InputError
-from ruvcheck.readers import ReadOptions
+from ruvcheck.core.error_model import ErrorModel
+from ruvcheck.core.errors import InputError
+from ruvcheck.tables.options import ReadOptions
 
 SD = (ADD**2 + (PROP * pl.col("IPRED")) ** 2).sqrt()
 
@@ -184,7 +184,7 @@ def test_a_named_column_must_be_there():
 def test_a_plain_table_imports_nothing_heavy(tmp_path):
     path = written(tmp_path, nonmem_text(records()))
     heavy = "pandas", "pyarrow", "scipy", "fastexcel", "charset_normalizer"
-    code = f"import sys, ruvcheck.readers as r; r.read(sys.argv[1]); print(*set({heavy}) & set(sys.modules))"
+    code = f"import sys, ruvcheck.app.fits as r; r.read(sys.argv[1]); print(*set({heavy}) & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=True).stdout.strip()
         == b""

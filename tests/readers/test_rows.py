@@ -16,7 +16,7 @@ from readers.tables import (
     written,
 )
 
-from ruvcheck.errors import InputError
+from ruvcheck.core.errors import InputError
 
 
 def test_the_least_input_is_a_subject_and_a_residual():

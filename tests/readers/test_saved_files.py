@@ -16,9 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from readers.tables import Z, assert_is_the_fit, nonmem_text, observations, only, read, records, said, written
 
-from ruvcheck.errors import InputError
-from ruvcheck.readers import cells, find_fits, limits
-from ruvcheck.readers.files import read_text
+from ruvcheck.app.fits import find_fits
+from ruvcheck.core.errors import InputError
+from ruvcheck.tables.formats import cells, limits
+from ruvcheck.tables.formats.files import read_text
 
 CSV = observations().write_csv(float_precision=6)
 HEADER, BODY = CSV.split("\n", 1)

@@ -15,6 +15,6 @@ def marked_up():
 
 @pytest.fixture(scope="session")
 def replayed():
-    from ruvcheck import demo
+    from ruvcheck.app import demo
 
     return demo.judge(demo.FITTED.table(demo.simulate()))

@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from report import studies
 
-from ruvcheck.batches.job import NO_ENDPOINT
-from ruvcheck.comparison.runs import compare
-from ruvcheck.report import index
+from ruvcheck.app.batches.job import NO_ENDPOINT
+from ruvcheck.app.comparison.judging import compare
+from ruvcheck.report.documents import index
+from ruvcheck.report.documents.page import page as as_page
 from ruvcheck.report.figures.styles import ORANGE
-from ruvcheck.report.page import page as as_page
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),

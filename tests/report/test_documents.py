@@ -13,12 +13,12 @@ from report import studies
 
 import ruvcheck
 from ruvcheck import report
-from ruvcheck.comparison.runs import compare
-from ruvcheck.records import Remark
-from ruvcheck.report import methods
-from ruvcheck.report.blocks import Figure, Heading, Paragraph, Table, printable
-from ruvcheck.report.compose import describe
-from ruvcheck.report.export import as_csv
+from ruvcheck.app.comparison.judging import compare
+from ruvcheck.core.records import Remark
+from ruvcheck.report.documents import methods
+from ruvcheck.report.documents.blocks import Figure, Heading, Paragraph, Table, printable
+from ruvcheck.report.documents.compose import describe
+from ruvcheck.report.documents.export import as_csv
 
 
 @pytest.fixture(scope="module")

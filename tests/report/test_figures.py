@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from report import studies
 
 import ruvcheck
-from ruvcheck.records import Remark
-from ruvcheck.report.blocks import Figure
-from ruvcheck.report.compose import describe
+from ruvcheck.core.records import Remark
+from ruvcheck.report.documents.blocks import Figure
+from ruvcheck.report.documents.compose import describe
+from ruvcheck.report.documents.images import Images
 from ruvcheck.report.figures import axes, figures_of, sheets
 from ruvcheck.report.figures.judged import is_finding
 from ruvcheck.report.figures.sheet import thinned
-from ruvcheck.report.images import Images
 
 
 def figures(result):

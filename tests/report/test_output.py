@@ -7,7 +7,8 @@ import pytest
 from report import studies
 
 import ruvcheck
-from ruvcheck import InputError, output, report
+from ruvcheck import InputError, report
+from ruvcheck.report import output
 
 
 def contents(folder):

@@ -9,8 +9,8 @@ from pytest import approx
 from scipy import stats
 
 import ruvcheck
-from ruvcheck.statistics import distributions
-from ruvcheck.statistics.strata import label, quantile_edges
+from ruvcheck.stats import distributions
+from ruvcheck.stats.strata import label, quantile_edges
 
 ROWS = st.lists(
     st.tuples(

@@ -3,8 +3,8 @@ import pytest
 from pytest import approx
 from scipy import optimize, stats
 
-from ruvcheck.models.modes import find_modes
-from ruvcheck.models.population import PopulationModel
+from ruvcheck.core.population import PopulationModel
+from ruvcheck.inference.modes import find_modes
 
 TIME = np.array([0.5, 2, 6, 12, 24, 1, 8, 30])
 Y = np.array([2.9, 2.2, 1.9, 0.6, 0.1, 3.9, 1.2, 0.1])
@@ -21,7 +21,7 @@ def curve(eta, time):
 @pytest.mark.parametrize("m3", [True, False])
 def test_modes_are_those_of_a_general_optimiser(t_df, interaction, m3):
     model = PopulationModel(
-        predict=lambda lanes, eta, nudge=None: curve(lanes.spread(eta), TIME[lanes.row]),
+        predict=lambda lanes, _, eta: curve(lanes.spread(eta), TIME[lanes.row]),
         omega=OMEGA,
         starts=STARTS,
         y=Y,

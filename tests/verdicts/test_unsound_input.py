@@ -8,8 +8,8 @@ from verdicts.linear import kinds
 
 import ruvcheck
 from benchmarks.validation.studies import fitted_study
-from ruvcheck import demo
-from ruvcheck.errors import InputError
+from ruvcheck.app import demo
+from ruvcheck.core.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ruvcheck import output
-from ruvcheck.output import Place
+from ruvcheck.report import output
+from ruvcheck.report.output import Place
 
 if TYPE_CHECKING:
-    from ruvcheck.result import Result
+    from ruvcheck.report.result import Result
 
 
 def write(
@@ -25,7 +25,7 @@ def write(
     check(inputs, html=html, pdf=pdf, docx=docx, json=json, export=export)
     files: list[tuple[Place, str | bytes]] = []
     if json is not None:
-        from ruvcheck.storage import as_json
+        from ruvcheck.core.storage import as_json
 
         files.append((json, as_json(result.to_dict())))
     if any(place is not None for place in (html, pdf, docx, export)):
@@ -52,25 +52,25 @@ def check(
 def _rendered(
     result: "Result", html: Place | None, pdf: Place | None, docx: Place | None, export: Place | None
 ) -> list[tuple[Place, str | bytes]]:
-    from ruvcheck.report.compose import describe
-    from ruvcheck.report.images import Images
+    from ruvcheck.report.documents.compose import describe
+    from ruvcheck.report.documents.images import Images
 
     report, images = describe(result), Images()
     files: list[tuple[Place, str | bytes]] = []
     if html is not None:
-        from ruvcheck.report.page import page
+        from ruvcheck.report.documents.page import page
 
         files.append((html, page(report)))
     if pdf is not None:
-        from ruvcheck.report.pdf import as_pdf
+        from ruvcheck.report.documents.pdf import as_pdf
 
         files.append((pdf, as_pdf(report, images)))
     if docx is not None:
-        from ruvcheck.report.word import as_docx
+        from ruvcheck.report.documents.word import as_docx
 
         files.append((docx, as_docx(report, images)))
     if export is not None:
-        from ruvcheck.report.export import exported
+        from ruvcheck.report.documents.export import exported
 
         files += [(Path(export, name), content) for name, content in exported(result, report, images)]
     return files

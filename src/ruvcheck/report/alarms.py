@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from ruvcheck.records import ALARMS, Remark
-from ruvcheck.wording import NO_REPLAY, briefs, without_replay
+from ruvcheck.core.prose import NO_REPLAY, briefs, without_replay
+from ruvcheck.core.records import ALARMS, Remark
 
 if TYPE_CHECKING:
-    from ruvcheck.result import EndpointResult
+    from ruvcheck.report.result import EndpointResult
 
 _TITLES = {
     "no_dose": "No dose",

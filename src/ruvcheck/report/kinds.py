@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ruvcheck.records import Remark
+from ruvcheck.core.records import Remark
 
 if TYPE_CHECKING:
-    from ruvcheck.result import EndpointResult
+    from ruvcheck.report.result import EndpointResult
 
 
 def kind_text(kind: str) -> str:

@@ -4,27 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING
 
-from ruvcheck.report.blocks import Figure, Spec
-from ruvcheck.report.figures import profiles, residuals, sampling, spread, strata
+from ruvcheck.report.documents.blocks import Figure, Spec
+from ruvcheck.report.figures import profiles, residual_figures, sampling, spread, stratum_figures
 from ruvcheck.report.figures.sheet import Sheet
 
 if TYPE_CHECKING:
     from altair import ConcatChart
 
-    from ruvcheck.result import EndpointResult
+    from ruvcheck.report.result import EndpointResult
 
 _MAKERS = (
-    strata.by_stratum,
-    residuals.within_strata,
+    stratum_figures.by_stratum,
+    residual_figures.within_strata,
     spread.mean_square,
     spread.residual_sd,
-    strata.groups,
-    strata.weighting,
+    stratum_figures.groups,
+    stratum_figures.weighting,
     sampling.counts,
-    strata.binnings,
-    residuals.over_time,
-    strata.periods,
-    residuals.quantiles,
+    stratum_figures.binnings,
+    residual_figures.over_time,
+    stratum_figures.periods,
+    residual_figures.quantiles,
     profiles.featured,
 )
 
@@ -37,7 +37,7 @@ def figures_of(sheet: Sheet) -> dict[str, Figure]:
     """Every figure that the endpoint has the data for. Groups are numbered from 1."""
     found = [figure for make in _MAKERS for figure in make(sheet)]
     for number, level in enumerate(sheet.endpoint.groups, 1):
-        found += strata.by_stratum(sheet, level, f"group_{number}")
+        found += stratum_figures.by_stratum(sheet, level, f"group_{number}")
     return {figure.name: figure for figure in found}
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ruvcheck.report.blocks import Spec
-from ruvcheck.wording import figure
+from ruvcheck.core.prose import figure
+from ruvcheck.report.documents.blocks import Spec
 
 _CHARACTER = 6.0  # pixels
 _LOG_STEPS = ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7))

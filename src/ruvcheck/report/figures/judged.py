@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ruvcheck import wording
-from ruvcheck.records import Judged, Period, Summary
+from ruvcheck.core import prose
+from ruvcheck.core.records import Judged, Period, Summary
 from ruvcheck.report.figures import axes
 from ruvcheck.report.figures.axes import Axis
 from ruvcheck.report.figures.panels import HALF, Panel, Row
@@ -29,7 +29,7 @@ from ruvcheck.report.figures.styles import (
 from ruvcheck.report.kinds import is_over_time
 
 if TYPE_CHECKING:
-    from ruvcheck.result import EndpointResult
+    from ruvcheck.report.result import EndpointResult
 
 _BAND = patch(PALE_BLUE).named("95% of correct studies")
 _MARGIN = patch(PALE).named("Too small to matter")
@@ -98,7 +98,7 @@ def _rows(series: Series, measure: str, labels: Sequence[Sequence[str]], index: 
         if size is None and (stands is None or not raw):
             continue
         estimate, x = size.estimate if size else stands, slot - 0.4 + width * (index + 0.5)
-        write = wording.figure if raw else wording.signed if measure == "offset" else wording.times
+        write = prose.figure if raw else prose.signed if measure == "offset" else prose.times
         rows.append(
             {
                 "place": " ".join(labels[slot]),
@@ -114,7 +114,7 @@ def _rows(series: Series, measure: str, labels: Sequence[Sequence[str]], index: 
                 "band_high": band and band.high,
                 "finding": series.tested and is_finding(series.endpoint, cell, measure),
                 "value": write(estimate),
-                "text": wording.interval(size, measure == "offset") if size else write(estimate),
+                "text": prose.interval(size, measure == "offset") if size else write(estimate),
             }
         )
     return rows

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ruvcheck.report.blocks import Spec
+from ruvcheck.report.documents.blocks import Spec
 from ruvcheck.report.figures.axes import Axis
 from ruvcheck.report.figures.styles import CONFIG, INK, Style, dot
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ruvcheck.report.blocks import Figure, Picker, shortened
+from ruvcheck.report.documents.blocks import Figure, Picker, shortened
 from ruvcheck.report.figures import axes
 from ruvcheck.report.figures.axes import Axis
 from ruvcheck.report.figures.panels import HALF, THIRD, Panel, Row, assembled

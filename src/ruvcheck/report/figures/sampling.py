@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ruvcheck.report.blocks import Figure
+from ruvcheck.report.documents.blocks import Figure
 from ruvcheck.report.figures import axes
 from ruvcheck.report.figures.axes import Axis
 from ruvcheck.report.figures.panels import THIRD, Panel, assembled

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from ruvcheck import wording
-from ruvcheck.records import WEIGHTINGS, ResidualSd
-from ruvcheck.report.blocks import Figure
+from ruvcheck.core import prose
+from ruvcheck.core.records import WEIGHTINGS, ResidualSd
+from ruvcheck.report.data_frames import summaries
+from ruvcheck.report.documents.blocks import Figure
 from ruvcheck.report.figures import axes
 from ruvcheck.report.figures.panels import HALF, WIDE, Panel, Row, assembled
 from ruvcheck.report.figures.sheet import Sheet
-from ruvcheck.report.figures.strata import with_all
+from ruvcheck.report.figures.stratum_figures import with_all
 from ruvcheck.report.figures.styles import BLUE, GUIDE, INK, ORANGE, dot, line, patch, rule, words
-from ruvcheck.report.tables import summaries
 
 
 def mean_square(sheet: Sheet) -> Iterator[Figure]:
@@ -27,7 +27,7 @@ def mean_square(sheet: Sheet) -> Iterator[Figure]:
                 "spread": cell.spread_part,
                 "offset": cell.offset_part,
                 "total": cell.mean_square,
-                "value": wording.figure(cell.mean_square),
+                "value": prose.figure(cell.mean_square),
             }
             for slot, cell in enumerate(with_all(endpoint.overall, endpoint.strata, name))
             if cell.mean_square is not None

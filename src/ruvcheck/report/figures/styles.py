@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ruvcheck.report.blocks import Spec
+from ruvcheck.report.documents.blocks import Spec
 
 INK, GREY, BLUE, ORANGE = "#1d2733", "#66717e", "#1c5d8f", "#c2490a"
 PALE, PALE_BLUE = "#e9ecef", "#d5e4f1"

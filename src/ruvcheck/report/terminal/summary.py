@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ruvcheck.records import WEIGHTINGS, Remark
+from ruvcheck.core.prose import briefs, counted, shrinkage
+from ruvcheck.core.records import WEIGHTINGS, Remark
 from ruvcheck.report.alarms import alarms, deciding_cautions, other_advice, other_cautions
+from ruvcheck.report.result import EndpointResult, Result
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Part, Screen, fitted
-from ruvcheck.report.terminal.strata import MARK, strata_table, weighting_table
-from ruvcheck.result import EndpointResult, Result
-from ruvcheck.wording import briefs, counted, shrinkage
+from ruvcheck.report.terminal.stratum_table import MARK, strata_table, weighting_table
 
 SCREEN_LINES = 23
 """With the prompt, 24."""

@@ -1,0 +1,99 @@
+"""What became of one run's findings in another run, on the same strata."""
+
+import math
+from dataclasses import dataclass
+
+from ruvcheck.core.prose import counted, listed
+from ruvcheck.core.records import Group, Remark
+from ruvcheck.report.result import EndpointResult
+
+_STILL_AS_LARGE = 0.75
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One endpoint of a later run, against the first run."""
+
+    endpoint: str
+    run: str
+    message: str
+    cured: tuple[Remark, ...]
+    """The first run's findings that the later run could have shown, and does not."""
+    unsettled: tuple[Remark, ...]
+    """The first run's findings that are gone without a cure: the later run cannot be judged on them, or its
+    estimate is still at least three quarters as large."""
+    remaining: tuple[Remark, ...]
+    """As the later run has them."""
+    new: tuple[Remark, ...]
+
+
+def change_between(before: EndpointResult, after: EndpointResult, run: str) -> Change:
+    remaining = tuple(f for f in after.findings if any(_same(f, old) for old in before.findings))
+    gone = [old for old in before.findings if not any(_same(f, old) for f in after.findings)]
+    cured = tuple(old for old in gone if _can_show(before, after, old) and _shrank(before, after, old))
+    unsettled = tuple(old for old in gone if old not in cured)
+    new = tuple(finding for finding in after.findings if finding not in remaining)
+    if after.status == "undecided":
+        message = f"{run} cannot be judged, so it cures nothing. {after.verdict}"
+    elif before.status == "undecided":
+        message = f"The first run cannot be judged; {run} has {counted(len(new), 'finding')}."
+    elif not before.findings:
+        has = counted(len(new), "new finding") if new else "no finding, like the first run"
+        message = f"{run} has {has}."
+    else:
+        total = len(before.findings)
+        share = f"{len(cured) or 'none'} of {counted(total, 'finding')}"
+        if total == 1:
+            share = "the finding" if cured else "nothing"
+        clauses = [f"cures {f'all {total} findings' if len(cured) == total > 1 else share}"]
+        clauses += [f"leaves {len(unsettled)} unsettled"] * bool(unsettled)
+        clauses += [f"has {counted(len(new), 'new finding')}"] * bool(new)
+        message = f"{run} {listed(clauses)}."
+    return Change(
+        endpoint=before.name,
+        run=run,
+        message=message,
+        cured=cured,
+        unsettled=unsettled,
+        remaining=remaining,
+        new=new,
+    )
+
+
+def _same(one: Remark, other: Remark) -> bool:
+    """A finding on the whole covers the same finding in any stratum."""
+    places = {one.stratum, other.stratum}
+    return one.kind == other.kind and (len(places) == 1 or None in places)
+
+
+def _can_show(before: EndpointResult, after: EndpointResult, finding: Remark) -> bool:
+    if after.status == "undecided" or after.reference != before.reference:
+        return False
+    ran = {check.name for check in after.checks if check.outcome != "not run"}
+    behind = [check.name for check in before.checks if finding.kind in check.kinds]
+    if finding.stratum is None:
+        return ran.issuperset(behind)
+    # Outside replay, a stratum that a limit cuts is judged in part at best.
+    cut = [
+        any(c.kind == "censored" and c.stratum == finding.stratum for c in run.cautions)
+        for run in (before, after)
+    ]
+    judged = _group(after, finding).observation.ratio
+    return bool(judged and judged.low is not None) and (after.reference == "replay" or cut != [False, True])
+
+
+def _shrank(before: EndpointResult, after: EndpointResult, finding: Remark) -> bool:
+    """Losing significance is no cure."""
+    of_spread = finding.kind.endswith("estimated")
+    if not of_spread and (finding.kind != "mean_offset" or finding.stratum is None):
+        return True
+    summaries = [_group(run, finding).observation for run in (before, after)]
+    old, new = (summary.ratio if of_spread else summary.offset for summary in summaries)
+    if old is None or new is None:
+        return False
+    sizes = [math.log(max(size.estimate, 0.01)) if of_spread else size.estimate for size in (old, new)]
+    return sizes[0] * sizes[1] < _STILL_AS_LARGE * sizes[0] ** 2
+
+
+def _group(endpoint: EndpointResult, finding: Remark) -> Group:
+    return endpoint.overall if finding.stratum is None else endpoint.strata[finding.stratum]

@@ -1,0 +1,143 @@
+"""One endpoint, from its observations to its part of the result."""
+
+from functools import partial
+
+import numpy as np
+
+from ruvcheck.checks import points
+from ruvcheck.checks.case import Case, Ledger
+from ruvcheck.checks.cautions import trust
+from ruvcheck.checks.cautions.faults import faults_of_fit
+from ruvcheck.checks.cautions.influence import judge_influence
+from ruvcheck.checks.cautions.selection import judge_sampling
+from ruvcheck.checks.cautions.weighting import judge_weighting
+from ruvcheck.checks.findings import conclusion
+from ruvcheck.checks.findings.beyond_strata import judge_patterns
+from ruvcheck.checks.findings.in_strata import judge_strata
+from ruvcheck.checks.findings.splits import judge_groups, judge_time
+from ruvcheck.checks.findings.verdicts import weighted_verdicts
+from ruvcheck.checks.groups import summarise, with_suggested_sd
+from ruvcheck.checks.observed import Observed
+from ruvcheck.checks.partition import Planned
+from ruvcheck.checks.references.choice import choose
+from ruvcheck.checks.suggestion import suggest
+from ruvcheck.core.arrays import Floats
+from ruvcheck.core.records import ALARMS, Group, Remark, ReplayAccount, Shrinkage
+from ruvcheck.core.settings import Settings
+from ruvcheck.core.study import Endpoint, Study
+from ruvcheck.inference.simulation import Simulation
+from ruvcheck.report.result import EndpointResult
+from ruvcheck.stats.resampling import Recombination
+from ruvcheck.stats.strata import default_count, quantile_edges
+
+_OFF_OPTIMUM = "The parameters are not at their optimum for these data, so they are judged as if fixed."
+
+
+def assess(
+    study: Study, endpoint: Endpoint, settings: Settings, simulation: Simulation | None
+) -> EndpointResult:
+    choice = choose(study, endpoint, settings, simulation)
+    observed, ledger = choice.observed, Ledger(cautions=faults_of_fit(choice.observed))
+    case = Case(observed, choice.reference, Planned.of(observed), _edges(observed, settings))
+    verdicts = weighted_verdicts(case)
+    overall, strata = summarise(case, verdicts)
+
+    binnings = judge_strata(case, verdicts["observation"], ledger)
+    trust.judge_column(case, choice.audit, ledger)
+    groups = judge_groups(case, settings.by, ledger) if settings.by else ()
+    periods = judge_time(case, ledger)
+    judge_patterns(case, ledger)
+    strata = judge_influence(case, verdicts["observation"], strata, ledger)
+    judge_weighting(case, verdicts, ledger)
+    trust.judge_censoring(case, strata, ledger)
+    sampling = judge_sampling(case, settings.by, ledger)
+    trust.judge_sizes(case, strata, ledger)
+    replay, replay_notes = _replay_account(case, simulation, ledger)
+
+    findings, suggestion = ledger.findings, None
+    # Any error model would be fitted to the missing doses.
+    undosed = any(caution.kind == "no_dose" for caution in ledger.cautions)
+    at_fault = any(finding.kind in conclusion.SPREAD_KINDS for finding in findings)
+    if at_fault and not undosed and (suggested := suggest(case, overall, findings)):
+        suggestion, strata = suggested[0], with_suggested_sd(case, strata, suggested[1])
+    structural = conclusion.offset_dominates(findings, strata)
+    undecided = (
+        None if findings else choice.withheld or conclusion.obstacle(case, overall, strata, ledger.cautions)
+    )
+    no_replay = None if replay else study.no_replay
+    alarmed = no_replay or any(caution.kind in ALARMS for caution in ledger.cautions)
+    verdict = conclusion.verdict(case, (overall, *strata), undecided, findings, structural)
+    steps = () if undosed else conclusion.next_steps(findings, suggestion, structural)
+    return EndpointResult(
+        name=endpoint.name,
+        status="findings" if findings else "undecided" if undecided else "alarm" if alarmed else "clear",
+        verdict=conclusion.qualified(verdict, ledger.cautions, no_replay, bool(findings or undecided)),
+        next_steps=(*conclusion.first_steps(ledger.cautions, findings), *steps),
+        n_observations=overall.n_observations,
+        n_subjects=overall.n_subjects,
+        excluded=observed.excluded,
+        reference=case.reference.name,
+        method=conclusion.method(case),
+        sharpen=conclusion.sharpen(case),
+        no_replay=no_replay,
+        allowed=None if findings or undecided else conclusion.allowed(case, strata),
+        residual_source=endpoint.residual_source,
+        scale="logged" if endpoint.logged else endpoint.transform.name,
+        t_df=endpoint.t_df,
+        stratified_by=None if observed.axis.kind == "none" else observed.axis.name,
+        grouped_by=settings.by,
+        overall=overall,
+        strata=strata,
+        findings=tuple(findings),
+        cautions=tuple(ledger.cautions),
+        suggestion=suggestion,
+        checks=tuple(ledger.checks),
+        groups=groups,
+        periods=periods,
+        binnings=binnings,
+        sampling=sampling,
+        quantiles=points.quantiles(case),
+        replay=replay,
+        shrinkage=_shrinkage(case, overall),
+        notes=(*endpoint.notes, *choice.notes, *replay_notes),
+        subjects=points.subject_table(case),
+        rows=partial(points.observation_table, observed, case.edges, settings.by),
+    )
+
+
+def _edges(observed: Observed, settings: Settings) -> Floats:
+    if (edges := settings.edges_of(observed.endpoint.name)) is not None:
+        return np.array(edges, float)
+    return quantile_edges(observed.ordered, settings.strata or default_count(len(observed.ordered)))
+
+
+def _shrinkage(case: Case, overall: Group) -> Shrinkage | None:
+    reference, rms = case.reference, overall.observation.rms
+    individual = case.observed.endpoint.residual in ("supplied", "rebuilt") and reference.name != "unit"
+    if rms is None or reference.off_scale or not (individual and reference.has_variance):
+        return None
+    return Shrinkage(sd=100 * (1 - rms), variance=100 * (1 - rms**2))
+
+
+def _replay_account(
+    case: Case, simulation: Simulation | None, ledger: Ledger
+) -> tuple[ReplayAccount | None, tuple[str, ...]]:
+    resampler = case.reference.resampler
+    if not isinstance(resampler, Recombination):
+        return None, ()
+    account = ReplayAccount(
+        replicates=case.reference.sample.copies - 1,
+        modes=simulation.modes if simulation else 0,
+        unconverged=simulation.unconverged if simulation else 0,
+        conditioned=resampler.conditioned,
+    )
+    if account.modes:
+        detail = f"{account.unconverged:,} of {account.modes:,} replayed modes did not converge"
+        caution = Remark(kind="unconverged_modes", message=f"{detail}, so the reference is less sure.")
+        ledger.note(
+            "convergence of modes",
+            detail,
+            [caution] * (account.unconverged > 0.02 * account.modes),
+            "caution",
+        )
+    return account, (_OFF_OPTIMUM,) * resampler.off_optimum

@@ -1,0 +1,1 @@
+"""Checks of how far to trust the findings."""

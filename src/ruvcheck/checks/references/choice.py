@@ -1,0 +1,156 @@
+"""Pick the best reference that an endpoint's input allows, and prepare its residuals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruvcheck.checks.observed import Observed, Stratifier, named_axis, prediction_axis
+from ruvcheck.checks.references.audit import Audit, audit
+from ruvcheck.checks.references.base import Reference
+from ruvcheck.checks.references.bound import Bound
+from ruvcheck.checks.references.covariance import FromTable, fitted_shift
+from ruvcheck.checks.references.linearised import Linearised, has_heavy_tails
+from ruvcheck.checks.references.replay import Replay
+from ruvcheck.checks.references.samples import at_better_modes, judged_sample
+from ruvcheck.core.errors import InputError
+from ruvcheck.core.settings import Settings
+from ruvcheck.core.study import Endpoint, Study
+from ruvcheck.inference.simulation import Simulation
+from ruvcheck.stats.resampling import Jackknife, Recombination
+from ruvcheck.stats.strata import default_count, quantile_edges
+
+_NEEDS = {
+    "replay": "the model (a NONMEM run, or model= from Python) or --simulations",
+    "draws": "residuals at conditional draws (--draw COLUMN, --draws or --posterior)",
+    "table": "DV, PRED and IPRED beside an individual residual",
+    "bound": "a standardized residual",
+    "unit": "a standardized residual",
+}
+_RULES = {"replay": Replay, "table": FromTable, "bound": Bound}
+
+
+@dataclass(frozen=True)
+class Choice:
+    observed: Observed
+    reference: Reference
+    audit: Audit
+    withheld: str | None
+    """Why there are descriptions only."""
+    notes: tuple[str, ...]
+
+
+def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Simulation | None) -> Choice:
+    observed = Observed(study, endpoint, prediction_axis(endpoint, "pred", "ipred"))
+    individual = endpoint.residual in ("supplied", "rebuilt")
+    shift = fitted_shift(observed) if individual else None
+    name = _best(study, endpoint, settings.reference, shift is not None)
+    axis = named_axis(study, endpoint, settings.stratify_by) if settings.stratify_by else None
+    name, notes = _stepped_down(name, observed, axis, settings)
+    if axis is None and name not in ("table", "unit"):
+        axis = prediction_axis(endpoint, "ipred", "pred")
+    if axis is None and endpoint.residual in ("cwres", "npde") and endpoint.pred is None and name != "replay":
+        # Strata of IPRED would select on these residuals.
+        axis = (
+            prediction_axis(endpoint, "pred") if settings.strata is None and settings.edges is None else None
+        )
+    if axis is not None:
+        observed = Observed(study, endpoint, axis)
+    if observed.axis.kind == "none" and (_has_edges(settings, endpoint) or (settings.strata or 1) > 1):
+        raise InputError(f"{study.name}: strata need a prediction: add IPRED or PRED, or give --stratify-by")
+
+    checked = audit(observed, shift)
+    sample, untruncated = judged_sample(name, observed, checked.sign, shift)
+    resampler = Jackknife(sample.blocks)
+    if name == "replay":
+        scores = None
+        if simulation is not None:
+            (sample, moved), scores = at_better_modes(sample, observed, simulation), simulation.scores
+            notes += moved
+        resampler = Recombination(
+            sample.blocks, sample.copies, scores, np.random.default_rng([settings.seed, 1])
+        )
+    withheld = _withheld(name, observed, checked, settings)
+    linearised = name == "unit" and endpoint.residual == "cwres"
+    reference = (Linearised if linearised else _RULES.get(name, Reference))(
+        name=name,
+        sample=sample,
+        resampler=resampler,
+        limits=settings.limits,
+        share=0.0 if withheld else 1 / len(study.endpoints),
+        t_df=None if linearised else endpoint.t_df,
+        heavy_tailed=linearised and has_heavy_tails(observed),
+        untruncated=untruncated,
+        biased_means=endpoint.residual == "cwres",
+        off_scale=checked.off_scale is not None,
+        dropped=not endpoint.censored.any(),
+    )
+    return Choice(observed, reference, checked, withheld, notes)
+
+
+def _has_edges(settings: Settings, endpoint: Endpoint) -> bool:
+    edges = settings.edges_of(endpoint.name)
+    return edges is not None and len(edges) > 0
+
+
+def _is_divided(observed: Observed, settings: Settings) -> bool:
+    return (
+        _has_edges(settings, observed.endpoint)
+        or (settings.strata or default_count(len(observed.ordered))) > 1
+    )
+
+
+def _best(study: Study, endpoint: Endpoint, wanted: str, has_shift: bool) -> str:
+    individual, scaled = endpoint.residual in ("supplied", "rebuilt"), endpoint.residual != "raw"
+    possible = {
+        "replay": endpoint.replicates is not None and scaled,
+        "draws": endpoint.draws is not None and individual,
+        "table": has_shift,
+        "bound": individual or (scaled and wanted == "bound"),
+        "unit": scaled,
+        "none": True,
+    }
+    if wanted == "auto":
+        return next(name for name, allowed in possible.items() if allowed)
+    if not possible[wanted]:
+        why = f" ({study.no_replay})" if wanted == "replay" and study.no_replay else ""
+        raise InputError(
+            f"{study.name}: --reference {wanted} needs {_NEEDS[wanted]}{why}; or leave it at auto"
+        )
+    return wanted
+
+
+def _stepped_down(
+    name: str, observed: Observed, axis: Stratifier | None, settings: Settings
+) -> tuple[str, tuple[str, ...]]:
+    t_df = observed.endpoint.t_df
+    if name != "table":
+        return name, ()
+    if axis is not None and axis.kind in ("ipred", "dv", "output"):
+        return "bound", (f"The table reference does not hold in strata of {axis.name}, so bound is used.",)
+    if t_df is not None and t_df <= 4:
+        return "bound", ("The table reference needs more than 4 degrees of freedom, so bound is used.",)
+    if axis is None and settings.reference == "auto" and settings.edges is None:
+        count, ipred = default_count(len(observed.ordered)), observed.endpoint.ipred
+        constant = count > 1 and not len(quantile_edges(observed.ordered, count))
+        if constant and ipred is not None and np.ptp(observed.used(ipred)) > 0:
+            return "bound", ("PRED is constant and gives no strata, so bound is used, in strata of IPRED.",)
+    return name, ()
+
+
+def _withheld(name: str, observed: Observed, checked: Audit, settings: Settings) -> str | None:
+    axis, subject = observed.axis, observed.sample.subject
+    if name == "none":
+        return "raw residuals keep their units and have no target"
+    if checked.off_scale is not None:
+        return f"the residual {observed.endpoint.residual_source} is off scale"
+    if checked.misdeclared:
+        return "the declared error model is not the one that was fitted"
+    of_population = observed.endpoint.residual in ("cwres", "npde")
+    selects = axis.kind == "dv" or (
+        axis.kind == "ipred" and of_population and _is_divided(observed, settings)
+    )
+    if axis.kind == "output" or (selects and name != "replay"):
+        return f"strata of {axis.name} select on the residual itself, so a correct model looks wrong in them"
+    if subject[0] == subject[-1]:
+        return "one subject gives no evidence about a population"
+    return None

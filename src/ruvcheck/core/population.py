@@ -1,0 +1,135 @@
+"""What replay needs of a fitted model: predictions and residual scales for a batch of random effects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ruvcheck.core.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A batch of evaluations. Each lane is one subject, who may stand in many lanes.
+
+    Values for a batch are flat: lane 0's observations in order, then lane 1's, and so on.
+    """
+
+    subject: Ints
+    starts: Ints
+    """Subject i owns the model's observations starts[i]:starts[i + 1], and has at least one."""
+
+    @cached_property
+    def counts(self) -> Ints:
+        return np.diff(self.starts)[self.subject]
+
+    @cached_property
+    def first(self) -> Ints:
+        """Where each lane begins in the flat values."""
+        return np.cumsum(self.counts) - self.counts
+
+    @cached_property
+    def row(self) -> Ints:
+        """The model's observation behind each flat value."""
+        return self.spread(self.starts[self.subject] - self.first) + np.arange(self.counts.sum())
+
+    def spread(self, per_lane: np.ndarray) -> np.ndarray:
+        return np.repeat(per_lane, self.counts, axis=0)
+
+    def total(self, flat: Floats) -> Floats:
+        """Sums within lanes, along the last axis."""
+        return np.add.reduceat(flat, self.first, axis=-1)
+
+    def take(self, chosen: Mask | Ints) -> "Lanes":
+        return replace(self, subject=self.subject[chosen])
+
+    def repeated(self, times: int) -> "Lanes":
+        return replace(self, subject=np.tile(self.subject, times))
+
+
+class Parameter(NamedTuple):
+    name: str
+    value: float
+    estimated: bool = False
+    lower: float = -np.inf
+    upper: float = np.inf
+
+
+class Parameters(tuple[Parameter, ...]):
+    """A model's parameters outside the covariance of its effects, in the order in which it takes them."""
+
+    @property
+    def values(self) -> Floats:
+        return np.array([parameter.value for parameter in self], float)
+
+    def nudged(self, index: int) -> Floats:
+        """A parameter that may be negative can lie near 0 by chance, so its size is no guide to a step."""
+        values = self.values
+        values[index] += max(1e-4 * abs(values[index]), 1e-6 if self[index].lower < 0 else 1e-12)
+        return values
+
+
+class Predict(Protocol):
+    def __call__(self, lanes: Lanes, parameters: Floats, effects: Floats, /) -> tuple[Floats, Floats]:
+        """Flat predictions and residual scales on the fitted scale, for effects of shape (lanes, effects).
+
+        A lane that cannot be evaluated is NaN. Censored observations are predicted like any other.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class PopulationModel:
+    """A fitted model bound to its study's design and observations, all endpoints together."""
+
+    predict: Predict
+    parameters: Parameters = field(default_factory=Parameters)
+    omega: Floats
+    """Covariance of the random effects. Positive definite: effects fixed at 0 are left out."""
+    starts: Ints
+    """As in `Lanes`."""
+    y: Floats
+    """The observations on the fitted scale; ignored where censored."""
+    censored: Mask
+    limit: Floats
+    """Each observation's lower limit of quantification on the fitted scale, or -inf."""
+    censored_in_likelihood: bool = False
+    """Whether the fit used the probability of lying below the limit (M3), or left such rows out."""
+    t_df: float | None = None
+    interaction: bool = True
+    """Whether the fit took the residual scale at the individual's effects, or at effects of 0."""
+    omega_estimated: Mask
+    """Which elements of OMEGA were estimated. None were in an evaluation run."""
+    precision: float = 1e-14
+    """Relative noise in the predictions, which sets the step of finite differences."""
+    costly: bool = False
+    """Whether predictions need a differential-equation solver, so that replicates are kept few."""
+
+    @property
+    def subjects(self) -> Lanes:
+        """One lane for each subject."""
+        return Lanes(np.arange(len(self.starts) - 1), self.starts)
+
+    def at(self, lanes: Lanes, effects: Floats) -> tuple[Floats, Floats]:
+        """`predict` at the model's own parameters."""
+        return self.predict(lanes, self.parameters.values, effects)
+
+    def with_values(self, values: Floats) -> "PopulationModel":
+        moved = (
+            old._replace(value=value) for old, value in zip(self.parameters, values.tolist(), strict=True)
+        )
+        return replace(self, parameters=Parameters(moved))
+
+    def with_scale(self, scale: Callable[[Lanes, Floats, Floats], Floats]) -> "PopulationModel":
+        """Under another error model: scales from the lanes, the predictions and the present scales."""
+
+        def predict(lanes: Lanes, parameters: Floats, effects: Floats) -> tuple[Floats, Floats]:
+            f, present = self.predict(lanes, parameters, effects)
+            return f, scale(lanes, f, present)
+
+        return replace(self, predict=predict)
+
+
+Structure = Callable[[Lanes, Floats], Floats]
+"""Flat untransformed predictions for a batch of random effects: a model without its error part."""

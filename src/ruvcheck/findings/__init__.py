@@ -1,1 +1,0 @@
-"""Judgement and wording."""

@@ -1,1 +1,0 @@
-"""Predictions from random effects, and the search for their modes."""

@@ -1,1 +1,0 @@
-"""Abbreviated code as a syntax tree, in the nodes of `ast`. It is analysed and lowered, never executed."""

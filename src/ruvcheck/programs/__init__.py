@@ -1,0 +1,1 @@
+"""All that is known of each fitting program. They never import each other."""

@@ -1,0 +1,1 @@
+"""Monolix: its projects and results."""

@@ -1,0 +1,1 @@
+"""NONMEM: from the files of a run to a study with its model."""

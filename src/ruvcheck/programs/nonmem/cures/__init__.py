@@ -1,0 +1,1 @@
+"""Changes to a model, written in NM-TRAN."""

@@ -1,0 +1,1 @@
+"""A run's model on its data, and the evidence that it is the run's."""

@@ -1,0 +1,89 @@
+"""The objective function as a run's fingerprint: only its own code, estimates and data give it back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ruvcheck.core.arrays import Floats
+from ruvcheck.core.errors import Mismatch
+from ruvcheck.core.population import Lanes, PopulationModel
+from ruvcheck.inference.modes import Modes, find_modes
+from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
+from ruvcheck.programs.nonmem.outputs.method import Method
+
+_EXACT = (0.5, 2e-4)
+"""Allowed in all and for each observation. Public FO and FOCE runs are within 0.1 in all."""
+_NEAR = (10.0, 0.25)
+"""The same for Laplace and importance sampling, whose public runs are within 0.09 for each observation."""
+_STARTS = 8
+
+
+def matches(found: Evaluation, method: Method, modes: Modes, solver_digits: float) -> bool:
+    """True if the objective function vouches for the model, False if it cannot tell; otherwise Mismatch."""
+    reported, model = found.bound.estimates.objective, found.population(method)
+    has_likelihoods = found.bound.code.density or model.censored.any()
+    if method.objective == "other" or has_likelihoods or np.isnan(reported):
+        return False
+    near = method.objective == "near" or found.shared_error > 0
+
+    def objective(model: PopulationModel, start: Floats) -> Floats:
+        model = _linearised(model) if method.objective == "first order" else model
+        return find_modes(model, model.subjects, model.y, model.censored, start, 1e-3).objective
+
+    own = objective(model, modes.eta) if method.objective == "first order" else modes.objective
+    ours, rows = float(own.sum()), len(model.y)
+    if not near:
+        allowed = _EXACT[0] + (_EXACT[1] + 10 ** (1 - solver_digits)) * rows
+        if abs(ours - reported) <= allowed:
+            return True
+        moved = (objective(other, modes.eta).sum() for other in _within_rounding(found, model))
+        allowed += float(np.nansum([abs(value - ours) for value in moved]))
+        low, high = _over_local_modes(model, own, objective)
+        if low - allowed <= reported <= high + allowed:
+            return allowed < _NEAR[0] and abs(ours - reported) <= allowed
+    if near and abs(ours - reported) <= _NEAR[0] + _NEAR[1] * rows:
+        return False
+    raise Mismatch(
+        f"the code, estimates and data give an objective function of {ours:.1f} where the run had "
+        f"{reported:.1f}, so one of them has changed since the run"
+    )
+
+
+def _linearised(model: PopulationModel) -> PopulationModel:
+    """FO's objective function is FOCE's, of the model that is linear in the effects about 0."""
+    size, step = len(model.omega), model.precision ** (1 / 3)
+
+    def at(eta: Floats) -> tuple[Floats, Floats]:
+        return model.at(model.subjects, np.tile(eta, (len(model.starts) - 1, 1)))
+
+    f, scale = at(np.zeros(size))
+    slopes = np.array([at(unit)[0] - at(-unit)[0] for unit in step * np.eye(size)]).reshape(size, len(f)).T
+
+    def predict(lanes: Lanes, _: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        return f[lanes.row] + (slopes[lanes.row] * lanes.spread(eta)).sum(axis=1) / (2 * step), scale[
+            lanes.row
+        ]
+
+    return replace(model, predict=predict, precision=1e-8)
+
+
+def _within_rounding(found: Evaluation, model: PopulationModel) -> Iterator[PopulationModel]:
+    """The model with each estimate in turn moved as far as its printed digits allow."""
+    bound = found.bound
+    rounding = [bound.estimates.rounding.get(name, 0.0) for name in bound.program.parameters]
+    for step in np.diag(rounding):
+        if (np.abs(step) > 1e-5 * np.abs(bound.parameters.values)).any():
+            yield model.with_values(model.parameters.values + step)
+
+
+def _over_local_modes(
+    model: PopulationModel, own: Floats, objective: Callable[[PopulationModel, Floats], Floats]
+) -> tuple[float, float]:
+    """The range of the objective function, if NONMEM's searches ended elsewhere than ours."""
+    shape = (len(own), len(model.omega))
+    from_zero = objective(model, np.zeros(shape))
+    draws = np.random.default_rng(0).standard_normal((_STARTS, *shape)) @ np.linalg.cholesky(model.omega).T
+    # NONMEM starts from 0, and a start at random can end in a far poorer mode than it would.
+    best = np.nanmin([own, from_zero, *(objective(model, start) for start in draws)], axis=0)
+    return float(best.sum()), float(np.where(np.isfinite(from_zero), np.fmax(own, from_zero), own).sum())

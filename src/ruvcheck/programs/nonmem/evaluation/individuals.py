@@ -1,0 +1,152 @@
+"""A run's model evaluated at its individuals' effects."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ruvcheck.core.arrays import Floats, Mask
+from ruvcheck.core.population import PopulationModel
+from ruvcheck.engine.bound_model import Columns
+from ruvcheck.engine.runner import PRECISION
+from ruvcheck.inference.modes import Modes
+from ruvcheck.ir.tree import assigned, assignments, read, written
+from ruvcheck.ir.variance import VARIANCE, slope
+from ruvcheck.programs.nonmem.evaluation.m3 import Likelihoods
+from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
+from ruvcheck.programs.nonmem.language.code_records import Code
+from ruvcheck.programs.nonmem.language.vocabulary import F, Y, symbol
+from ruvcheck.programs.nonmem.outputs.dataset import DataSet
+from ruvcheck.programs.nonmem.outputs.method import Method
+
+FAMILIAR = re.compile(r"IPRED?|\w*(LOQ|LOD|LIMIT)\d*")
+"""The user's likely names for the prediction and its lower limit, which a suggestion should reuse."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    bound: RunModel
+    eta: Floats
+    censoring: Likelihoods
+
+    no_replay: str | None = None
+    notes: list[str] = field(default_factory=list)
+    certain: bool = False
+    """Whether the model has been shown to be the run's without the help of its tables."""
+    stale_effects: bool = False
+
+    @property
+    def data(self) -> DataSet:
+        return self.bound.data
+
+    @property
+    def t_df(self) -> float | None:
+        return self.bound.code.t_df
+
+    @cached_property
+    def values(self) -> Columns:
+        return self.probe()
+
+    def probe(self, items: Columns | None = None, parameters: Floats | None = None) -> Columns:
+        """The results with censored rows predicted like any other, and with further changes."""
+        return self.bound.survey(self.eta, {**self.censoring.changed, **(items or {})}, parameters)
+
+    @cached_property
+    def scale(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.sqrt(self.values[VARIANCE])
+
+    @cached_property
+    def rows(self) -> Mask:
+        """The observations that have a prediction and a residual SD, censored ones included."""
+        return self.data.observed & ~self.censoring.unexplained & (self.scale != 0)
+
+    @property
+    def measured(self) -> Mask:
+        return self.rows & ~self.censoring.censored
+
+    @property
+    def z(self) -> Floats:
+        return (self.data.column("DV") - self.values["Y"])[self.measured] / self.scale[self.measured]
+
+    @cached_property
+    def feeds_back(self) -> bool:
+        """Whether observations enter the predictions or their SDs, as in an autoregressive model."""
+        if "DV" not in self.bound.program.covariates:
+            return False
+        dv = self.censoring.changed.get("DV", self.data.column("DV"))
+        moved = self.probe({"DV": np.where(self.measured, dv + 1e-3 * self.scale, dv)})
+        rows = self.measured & (moved["F_FLAG"] == 0)
+        pairs = ((moved[name][rows], self.values[name][rows]) for name in ("Y", VARIANCE))
+        return not all(np.allclose(*pair, rtol=1e-9, atol=0, equal_nan=True) for pair in pairs)
+
+    @cached_property
+    def shared_error(self) -> float:
+        """The largest correlation between neighbours in an L2 group, which share their EPSs."""
+        rows, sigma = np.flatnonzero(self.measured), self.bound.estimates.matrix("SIGMA")
+        grouped = (np.diff(self.data.column("L2")[rows]) == 0) & (np.diff(self.data.individual[rows]) == 0)
+        if "L2" not in self.data.frame or not grouped.any():
+            return 0.0
+        slopes = [
+            self.values.get(slope(Y, symbol(f"EPS({k + 1})")), np.zeros(len(self.rows)))[rows]
+            for k in range(len(sigma))
+        ]
+        h = np.array(slopes) / self.scale[rows]
+        return float(np.abs(np.einsum("in,ij,jn->n", h[:, :-1], sigma, h[:, 1:])[grouped]).max())
+
+    def population(self, method: Method) -> PopulationModel:
+        bound, rows = self.bound, self.rows
+        effects, estimates = (
+            np.array([effect.number - 1 for effect in bound.program.effects], int),
+            bound.estimates,
+        )
+        block = np.ix_(effects, effects)
+        individual = self.data.individual[rows]
+        return PopulationModel(
+            predict=bound.predictor(rows, self.censoring.changed),
+            parameters=bound.parameters,
+            omega=_positive_definite(estimates.matrix("OMEGA")[block]),
+            starts=np.flatnonzero(np.diff(individual, prepend=-1, append=-1)),
+            y=self.data.column("DV")[rows],
+            censored=self.censoring.censored[rows],
+            limit=np.nan_to_num(self.censoring.limit[rows], nan=-np.inf),
+            censored_in_likelihood=bool(np.isfinite(self.censoring.limit).any()),
+            t_df=self.t_df,
+            interaction=method.interaction or bound.code.density,
+            omega_estimated=estimates.matrix("OMEGA", dict.fromkeys(estimates.estimated, 1.0))[block] > 0,
+            precision=PRECISION[bound.program.engine.system.solver],
+            costly=bound.program.engine.system.solver == "nonlinear",
+        )
+
+    @cached_property
+    def individuals(self) -> np.ndarray:
+        """Those who are the population model's subjects."""
+        return np.unique(self.data.individual[self.rows])
+
+    def at(self, modes: Modes, note: str) -> "Evaluation":
+        eta = self.eta.copy()
+        eta[self.individuals] = modes.eta
+        return replace(self, eta=eta, notes=[note])
+
+
+def _positive_definite(omega: Floats) -> Floats:
+    """Rounding can push a correlation of nearly 1 beyond it."""
+    sd = np.sqrt(np.diag(omega))
+    values, vectors = np.linalg.eigh(omega / np.outer(sd, sd))
+    return (
+        omega
+        if (values > 1e-8).all()
+        else (vectors * np.maximum(values, 1e-8)) @ vectors.T * np.outer(sd, sd)
+    )
+
+
+def beside_y(model: Code) -> list[str]:
+    """The variables from which Y is put together, among which is the user's name for the prediction."""
+    direct = {
+        name
+        for statement, _ in assignments(model.error)
+        if "Y" in written(statement)
+        for name in read(statement)
+    }
+    return sorted(direct & (assigned(model.statements) | {F}) - {Y})

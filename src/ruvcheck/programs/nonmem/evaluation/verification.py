@@ -1,0 +1,176 @@
+"""Evaluates a run's model, and accepts it only if it reproduces what the run wrote."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ruvcheck.core.arrays import Floats
+from ruvcheck.core.errors import Unusable
+from ruvcheck.engine.bound_model import Columns
+from ruvcheck.inference.modes import Modes, find_modes
+from ruvcheck.ir.flow import closure, dependencies
+from ruvcheck.ir.tree import assigned, assignments, read, written
+from ruvcheck.programs.nonmem.evaluation import fingerprint
+from ruvcheck.programs.nonmem.evaluation.effects import saved_effects
+from ruvcheck.programs.nonmem.evaluation.individuals import FAMILIAR, Evaluation, beside_y
+from ruvcheck.programs.nonmem.evaluation.m3 import find_censoring
+from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
+from ruvcheck.programs.nonmem.evaluation.selfcheck import TableCheck, shrinkage_gap, solver_digits, witnesses
+from ruvcheck.programs.nonmem.language.code_records import Code
+from ruvcheck.programs.nonmem.outputs.dataset import DataSet
+from ruvcheck.programs.nonmem.outputs.estimates import Estimates
+from ruvcheck.programs.nonmem.outputs.run_files import Outputs
+from ruvcheck.programs.nonmem.outputs.table_files import Tabled
+
+SHRINKAGE_POINTS = 5.0
+"""How far from the listing's shrinkage a model may be that has nothing else to vouch for it."""
+_MODE_SDS, _MEAN_SDS, _MOVED_SHARE = 0.2, 0.4, 0.25
+_SAME_MODE_SDS = 0.005
+"""Modes agree this closely only under the same residual SDs."""
+_WEAK_CORRELATION = 0.2
+"""Replay simulates independent errors, which stand in for those correlated no more than this."""
+
+
+def evaluate(outputs: Outputs, model: Code, data: DataSet, estimates: Estimates) -> Evaluation:
+    """Raises Unusable unless the model reproduces what the run wrote."""
+    columns = witnesses(model, outputs.tabled, outputs.method.sampling)
+    exact, phi = saved_effects(outputs, model, data)
+    helpful = {"YLO", *(f"MU_{name[4:-1]}" for name in phi if name.startswith("PHI"))}
+    helpful |= set(filter(FAMILIAR.fullmatch, {"IPRED", "IPRE", *closure(dependencies(model.error), ["Y"])}))
+    shown = {*columns.values(), *beside_y(model), *(assigned(model.statements) & helpful)} - {"Y"}
+    bound = RunModel(model, data, estimates, sorted(shown))
+    complete = all(effect in exact for effect in bound.program.effects)
+    start = _starting_effects(bound, exact, phi)
+    return _checked(outputs, bound, start, complete, columns)
+
+
+def _starting_effects(bound: RunModel, exact: Columns, phi: Columns) -> Floats:
+    eta, first = bound.at_zero, bound.data.first
+    typical = bound.survey(eta) if any(name.startswith("PHI") for name in phi) else {}
+    for column, number in enumerate(effect.number for effect in bound.program.effects):
+        mu = typical[f"MU_{number}"][first] if f"MU_{number}" in typical else 0.0
+        saved = exact.get(f"ETA({number})", phi.get(f"ETA({number})", phi.get(f"PHI({number})", mu) - mu))
+        eta[:, column] = np.nan_to_num(saved)
+    return eta
+
+
+def _checked(
+    outputs: Outputs, bound: RunModel, start: Floats, complete: bool, columns: dict[str, str]
+) -> Evaluation:
+    saved = Evaluation(bound, start, find_censoring(bound, start))
+    if not saved.measured.any():
+        raise Unusable("no observation has a residual error: Y holds no EPS, or is a likelihood on every row")
+    if (failed := saved.rows & ~np.isfinite(saved.values["Y"] + saved.scale)).any() and complete:
+        raise Unusable(
+            f"the model cannot be evaluated at {saved.data.where(int(failed.argmax()))}: "
+            "a value is not finite, or a loop or the solver passed its limit"
+        )
+    saved = replace(saved, no_replay=_obstacle(saved))
+    comparison = TableCheck(bound, outputs.tabled, saved.measured, solver_digits(outputs.control, bound.code))
+    has_pred = "PRED" in outputs.tabled and not bound.code.density
+    typical = {"PRED": "Y"} if has_pred and not (complete and columns) else {}
+    mismatch = comparison.mismatch(typical, bound.at_zero) if typical else None
+    if mismatch := mismatch or (comparison.mismatch(columns, start) if complete else None):
+        raise Unusable(mismatch)
+    vouched = bool(columns or typical)
+    if saved.no_replay:
+        if not complete:
+            raise Unusable(f"the run saved no ETAs to go by, and {saved.no_replay}")
+        if not vouched:
+            _check_shrinkage(saved, outputs)
+        return replace(saved, certain=not vouched and bool(start.any()))
+    model, method = saved.population(outputs.method), outputs.method
+    modes = find_modes(model, model.subjects, model.y, model.censored, start[saved.individuals], 1e-3)
+    if not (complete or np.isfinite(modes.objective).all()):
+        raise Unusable("the run saved no ETAs, and the model cannot be evaluated to find them")
+    at_modes = complete and _are_near(saved, modes, _MODE_SDS)
+    at_means = (
+        method.sampling and start.any() and _are_near(saved, modes, _MEAN_SDS * np.sqrt(start.shape[1]))
+    )
+    # Tables that give back every residual leave nothing for the objective function to find.
+    same_code = (
+        outputs.listing.text
+        or _has_our_residuals(outputs.tabled, saved)
+        or _are_near(saved, modes, _SAME_MODE_SDS)
+    )
+    confirmed = at_modes and columns and "DV" in outputs.tabled and same_code
+    exact = not confirmed and fingerprint.matches(saved, method, modes, comparison.solver_digits)
+
+    found = saved
+    if not complete:
+        found = saved.at(modes, "The run saved no conditional modes of its ETAs, so they were found again.")
+        if mismatch := comparison.mismatch(columns, found.eta, eta_is_mode=True):
+            raise Unusable(mismatch)
+    elif not at_modes:
+        found = saved.at(modes, "The saved ETAs are not conditional modes, so those were found again.")
+        found = replace(found, stale_effects=exact and not columns)
+        # They are then means, or were given, unless we have misread the likelihood.
+        if not (exact or method.sampling or vouched):
+            raise Unusable("the run's ETAs are not the conditional modes of the model as read")
+        if not (exact or method.sampling) and outputs.listing.eps_shrinkage:
+            _check_shrinkage(saved, outputs)
+    by_effects = bool(start.any() and (at_modes or at_means))
+    if not (exact or vouched or by_effects):
+        _check_shrinkage(found, outputs)
+    same_shrinkage = shrinkage_gap(found.z, outputs.listing.eps_shrinkage)[1] <= SHRINKAGE_POINTS
+    return replace(found, certain=exact or (by_effects and same_shrinkage))
+
+
+def contradiction(found: Evaluation, outputs: Outputs, tabled: Tabled) -> str | None:
+    """Where a table's predictions are not those of a model that is known to be the run's."""
+    bound = found.bound
+    comparison = TableCheck(bound, tabled, found.measured, solver_digits(outputs.control, bound.code))
+    typical = {"PRED": "Y"} if "PRED" in tabled and not bound.code.density else {}
+    columns = witnesses(bound.code, tabled, outputs.method.sampling)
+    columns = {column: name for column, name in columns.items() if name in bound.program.results}
+    return comparison.mismatch(typical, bound.at_zero) or comparison.mismatch(columns, found.eta, True)
+
+
+def _has_our_residuals(tabled: Tabled, saved: Evaluation) -> bool:
+    return "IWRES" in tabled and np.allclose(tabled["IWRES"][saved.measured], saved.z, rtol=0.01, atol=0.01)
+
+
+def _are_near(saved: Evaluation, modes: Modes, sds: float) -> bool:
+    """Whether most of the saved effects lie within so many conditional SDs of the modes."""
+    step = modes.eta - saved.eta[saved.individuals]
+    distance = np.einsum("li,lij,lj->l", step, np.linalg.pinv(modes.covariance, hermitian=True), step)
+    return bool(np.mean(~(distance <= sds**2) | ~np.isfinite(modes.objective)) <= _MOVED_SHARE)
+
+
+def _check_shrinkage(found: Evaluation, outputs: Outputs) -> None:
+    """The last resort, for a run that wrote no prediction."""
+    if not (printed := outputs.listing.eps_shrinkage):
+        raise Unusable(
+            "the run wrote no IPRED, PRED, ETAs, shrinkage or FOCE objective function by which to check "
+            "the model as read"
+        )
+    ours, gap = shrinkage_gap(found.z, printed)
+    if gap > SHRINKAGE_POINTS:
+        raise Unusable(
+            f"the model as read has an EPS shrinkage of {ours:.1f}%, and the listing {printed[0]:.1f}%"
+        )
+
+
+def _obstacle(saved: Evaluation) -> str | None:
+    """Why the study cannot be simulated from its predictions and SDs alone."""
+    model = saved.bound.code
+
+    def line(*names: str) -> int:
+        found = (
+            s.line for s, _ in assignments(model.statements) if s.line and (written(s) | read(s)) & set(names)
+        )
+        return next(found, 0)
+
+    if count := int(saved.censoring.unexplained.sum()):
+        return (
+            f"F_FLAG at line {line('F_FLAG')} gives {count:,} observations a likelihood other than that of M3"
+        )
+    if bounds := line("YLO", "YUP"):
+        return f"YLO or YUP at line {bounds} truncates the likelihood (M2)"
+    if correlation := line(*(name for name in assigned(model.error) if name.startswith("CORRL2"))):
+        return f"CORRL2 at line {correlation} correlates the residuals"
+    if saved.shared_error > _WEAK_CORRELATION:
+        return f"L2 correlates the residuals of records by up to {saved.shared_error:.2f}"
+    if saved.feeds_back:
+        return f"DV at line {line('DV')} feeds back into the prediction or its SD"
+    return None

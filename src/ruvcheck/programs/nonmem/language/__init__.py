@@ -1,0 +1,1 @@
+"""From NM-TRAN and PREDPP to the IR."""

@@ -1,0 +1,95 @@
+"""How a run was estimated, from its $ESTIMATION records."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ruvcheck.core.errors import InputError
+from ruvcheck.programs.nonmem.outputs.control import Control, Record
+from ruvcheck.programs.nonmem.outputs.listing import Listing
+
+Objective = Literal["first order", "conditional", "near", "other"]
+"""What the run's objective function is: FO's, FOCE's, another approximation of the likelihood, or none."""
+
+_SAMPLING = ("ITS", "IMP", "SAE", "BAY", "NUT", "DIR")
+
+
+@dataclass(frozen=True)
+class Method:
+    sampling: bool
+    """An EM or Bayesian method, whose saved random effects may be conditional means."""
+    has_effects: bool
+    """False for FO without POSTHOC."""
+    interaction: bool
+    evaluation: bool
+    """No step estimated the population parameters."""
+    likelihood: bool
+    """Y is declared to be a likelihood, or -2 times its logarithm."""
+    minus_twice_log: bool
+    objective: Objective
+    description: str
+    """The step that holds the estimates, in words."""
+    output: str | None
+    """The name given to the file of raw estimates."""
+
+
+def read_method(control: Control, listing: Listing) -> Method:
+    """Options carry over from one step to the next."""
+    steps, every = control.all("ESTIMATION"), control.get("ESTIMATION")
+    if every is None:
+        what = "only simulates" if control.get("SIMULATION") else "estimates nothing"
+        raise InputError(f"the run {what}, so it has no residuals: give a run with $ESTIMATION")
+    name, title = (every.value("METHOD") or "0").upper(), listing.method
+    sampling = name.startswith(_SAMPLING) or any(
+        word in title for word in ("Sampling", "Expectation", "Bayes")
+    )
+    conditional = sampling or not name.startswith(("0", "ZER")) or "Conditional" in title
+    conditional = conditional or any(every.has(word) for word in ("LAPLACIAN", "LAPLACE", "CONDITIONAL"))
+    declared = every.has("INTERACTION") and not steps[-1].has("NOINTERACTION", 5)
+    minus_twice_log = any(option.word.upper().startswith("-2L") for option in every.options)
+    interaction = (declared or sampling) if listing.interaction is None else listing.interaction
+    return Method(
+        sampling=sampling,
+        has_effects=conditional or every.has("POSTHOC"),
+        interaction=interaction,
+        evaluation=all(_only_evaluates(step) for step in steps),
+        likelihood=minus_twice_log or every.has("LIKELIHOOD"),
+        minus_twice_log=minus_twice_log,
+        objective=_objective(control, every, name, conditional, interaction),
+        description=_description(listing, every, name, conditional, interaction),
+        output=every.value("FILE"),
+    )
+
+
+def _is_laplacian(every: Record) -> bool:
+    return any(option.word.upper().startswith("LAP") for option in every.options)
+
+
+def _objective(control: Control, every: Record, name: str, conditional: bool, interaction: bool) -> Objective:
+    routines = control.get("SUBROUTINES")
+    has_prior = control.get("PRIOR") or (routines and routines.has("PRIOR", 5))
+    has_constants = every.has("LNTWOPI", 7) or every.has("OLNTWOPI", 8)
+    if has_prior or has_constants or name.startswith(("SAE", "BAY", "NUT", "CHA", "HYB")):
+        return "other"
+    given_effects = control.get("ETAS") or control.get("PHIS")
+    if name.startswith(_SAMPLING) or _is_laplacian(every) or every.has("CENTERING") or given_effects:
+        return "near"
+    if conditional:
+        return "conditional"
+    return "other" if interaction else "first order"
+
+
+def _description(listing: Listing, every: Record, name: str, conditional: bool, interaction: bool) -> str:
+    if listing.method:
+        count = len(listing.steps)
+        return listing.method + f" (the last of {count} steps)" * (count > 1)
+    if name.startswith(_SAMPLING):
+        return name
+    method = "Laplace" if _is_laplacian(every) else "FOCE" if conditional else "FO"
+    return method + " with interaction" * interaction
+
+
+def _only_evaluates(step: Record) -> bool:
+    name = (step.value("METHOD") or "").upper()
+    if name.startswith(_SAMPLING):
+        return step.value("EONLY") not in (None, "0")
+    return name.startswith("CHA") or step.value("MAXEVALS") == "0"

@@ -1,0 +1,1 @@
+"""One description of a report, and its renderers."""
