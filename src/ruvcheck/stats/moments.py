@@ -116,7 +116,9 @@ def quantile_partner(sample: Sample, label: Ints, cells: int, t_df: float) -> Fl
     Each row adds its influence on that estimate, so that the sums can be resampled like any others.
     """
     quartile = t_quantile(0.75, t_df)
-    influence = 1 / (quartile * t_density(quartile, t_df))
+    influence = np.full(cells, 1 / (quartile * t_density(quartile, t_df)))
+    for cell in np.unique(label).tolist() if sample.copies > 1 else ():
+        influence[cell] = max(influence[cell], _quartile_influence(sample.z[label == cell]))
     index = sample.copy * cells + label
     order = np.argsort(index, kind="stable")
     partner = np.empty(len(index))
@@ -125,5 +127,11 @@ def quantile_partner(sample: Sample, label: Ints, cells: int, t_df: float) -> Fl
         low, high = np.quantile(z, [0.25, 0.75], method="hazen")
         outside = (z < low) | (z > high)
         scale = max((high - low) / (2 * residual_quantile(0.75, t_df)), 1e-6)
-        partner[rows] = 2 * np.log(scale) + influence * (outside - outside.mean())
+        partner[rows] = 2 * np.log(scale) + influence[label[rows[0]]] * (outside - outside.mean())
     return partner
+
+
+def _quartile_influence(z: Floats) -> float:
+    """Fitted effects pile residuals up at 0. That thins them at the quartiles, which makes those noisier."""
+    low, inner_low, inner_high, high = np.quantile(z, [0.2, 0.3, 0.7, 0.8])
+    return float(10 * np.log((high - low) / (inner_high - inner_low))) if inner_high > inner_low else 0.0
