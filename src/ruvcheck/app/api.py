@@ -19,7 +19,7 @@ from ruvcheck.core.records import Input
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Study
 from ruvcheck.core.version import __version__
-from ruvcheck.inference.simulation import Simulation, default_replicates, simulate
+from ruvcheck.inference.replay import Simulation, default_replicates, replay
 from ruvcheck.report.result import Result
 from ruvcheck.tables.options import ReadOptions
 
@@ -108,7 +108,7 @@ def _replayed(
         or any(e.replicates for e in study.endpoints)
     ):
         return study, None
-    simulation = simulate(
+    simulation = replay(
         model, study.eta, settings.replicates or default_replicates(model), settings.seed, progress
     )
     if simulation.unconverged > _MOST_FAILED_MODES * simulation.modes:

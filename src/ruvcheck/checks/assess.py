@@ -25,7 +25,7 @@ from ruvcheck.core.arrays import Floats
 from ruvcheck.core.records import ALARMS, Group, Remark, ReplayAccount, Shrinkage
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Endpoint, Study
-from ruvcheck.inference.simulation import Simulation
+from ruvcheck.inference.replay import Simulation
 from ruvcheck.report.result import EndpointResult
 from ruvcheck.stats.resampling import Recombination
 from ruvcheck.stats.strata import default_count, quantile_edges

@@ -33,7 +33,18 @@ class Lanes:
     @cached_property
     def row(self) -> Ints:
         """The model's observation behind each flat value."""
-        return self.spread(self.starts[self.subject] - self.first) + np.arange(self.counts.sum())
+        return self.within(self.starts[self.subject])
+
+    @cached_property
+    def alike(self) -> list[tuple[Ints, Ints]]:
+        """The lanes of each length, with their flat places as a matrix."""
+        order = np.argsort(self.counts, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(self.counts[order])) + 1)
+        return [(own, self.first[own, None] + np.arange(self.counts[own[0]])) for own in groups]
+
+    def within(self, first: Ints) -> Ints:
+        """The place of each flat value in another array, in which each lane begins at `first`."""
+        return self.spread(first - self.first) + np.arange(self.counts.sum())
 
     def spread(self, per_lane: np.ndarray) -> np.ndarray:
         return np.repeat(per_lane, self.counts, axis=0)
@@ -103,8 +114,10 @@ class PopulationModel:
     """Which elements of OMEGA were estimated. None were in an evaluation run."""
     precision: float = 1e-14
     """Relative noise in the predictions, which sets the step of finite differences."""
-    costly: bool = False
-    """Whether predictions need a differential-equation solver, so that replicates are kept few."""
+    rough: tuple[Predict, float] | None = None
+    """Where predictions need a solver of differential equations: faster ones, and their precision."""
+    reach: Mask | None = None
+    """For each subject, the whitened effects that can move its predictions or scales. None is for all."""
 
     @property
     def subjects(self) -> Lanes:
@@ -114,6 +127,10 @@ class PopulationModel:
     def at(self, lanes: Lanes, effects: Floats) -> tuple[Floats, Floats]:
         """`predict` at the model's own parameters."""
         return self.predict(lanes, self.parameters.values, effects)
+
+    def roughly(self) -> "PopulationModel":
+        """Accurate enough to simulate from, but not to be checked against another program's numbers."""
+        return replace(self, predict=self.rough[0], precision=self.rough[1]) if self.rough else self
 
     def with_values(self, values: Floats) -> "PopulationModel":
         moved = (
@@ -128,7 +145,7 @@ class PopulationModel:
             f, present = self.predict(lanes, parameters, effects)
             return f, scale(lanes, f, present)
 
-        return replace(self, predict=predict)
+        return replace(self, predict=predict, rough=None)
 
 
 Structure = Callable[[Lanes, Floats], Floats]

@@ -7,6 +7,7 @@ import numpy as np
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.population import Lanes, Parameters, Predict
 from ruvcheck.engine.compiler import compile_model
+from ruvcheck.engine.runner import TOLERANCE
 from ruvcheck.engine.schedule import Schedule
 from ruvcheck.ir.model import Equations
 
@@ -68,7 +69,9 @@ class BoundModel:
         values = self._run(plan, np.arange(len(effects)), parameters, effects, len(results))
         return dict(zip(results, values, strict=True))
 
-    def predictor(self, records: Mask, changed: Columns | None = None) -> Predict:
+    def predictor(
+        self, records: Mask, changed: Columns | None = None, tolerance: float = TOLERANCE
+    ) -> Predict:
         """Predicts these records, for the subjects who have any."""
         memory, subjects = self.program.memory, np.unique(self._events.subject[records])
         plan = self._schedule(changed or {}).reporting(records, evaluate_others=memory.in_observation)
@@ -76,7 +79,9 @@ class BoundModel:
             plan = plan.thinned(memory.driving, keep_changes=self._system.rules.covariates == "last")
 
         def predict(lanes: Lanes, parameters: Floats, effects: Floats) -> tuple[Floats, Floats]:
-            f, variance = self._run(plan, subjects[lanes.subject], parameters, effects, 2)
+            f, variance = self._run(
+                plan, subjects[lanes.subject], parameters, effects, 2, tolerance=tolerance
+            )
             with np.errstate(invalid="ignore"):
                 return f, np.sqrt(variance, out=variance)
 

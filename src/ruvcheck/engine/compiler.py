@@ -10,6 +10,7 @@ from ruvcheck.engine.hooks import hook
 from ruvcheck.engine.kernels.mammillary import KA
 from ruvcheck.engine.runner import Engine, Solver, System
 from ruvcheck.ir import flow
+from ruvcheck.ir.hoisting import hoisted
 from ruvcheck.ir.model import Equations
 from ruvcheck.ir.tree import (
     COMPARISONS,
@@ -92,7 +93,9 @@ def _compiled(model: Equations, has_steady_state: bool) -> Program:
     graph = _graph(whole, n)
     blocks = _cut_down(whole, graph, results, n)
     _check_known(blocks.all)
-    used = _in_order(blocks.all)
+    solver = _solver(model, blocks.dynamics)
+    prepare, dynamics = hoisted(blocks.dynamics) if solver == "nonlinear" else ([], blocks.dynamics)
+    used = _in_order(blocks.all + prepare)
     listed = {
         name: [symbol for symbol in used if symbol.kind in kinds]
         for name, kinds in {
@@ -115,10 +118,11 @@ def _compiled(model: Equations, has_steady_state: bool) -> Program:
     system = System(
         hooks={
             "parameters": hook(blocks.setup, place),
-            "derivatives": hook(blocks.dynamics, place_in_dynamics),
+            "prepare": hook(prepare, place),
+            "derivatives": hook(dynamics, place_in_dynamics),
             "observe": hook(blocks.observation, place),
         },
-        solver=_solver(model, blocks.dynamics),
+        solver=solver,
         rules=model.rules,
         n=n,
         depot=int(bool(model.closed_form and model.closed_form.absorption is not None)),
@@ -131,6 +135,7 @@ def _compiled(model: Equations, has_steady_state: bool) -> Program:
         has_steady_state=has_steady_state,
         has_output=any(symbol.kind is Kind.STATE and symbol.number > n for symbol in used),
         calls_at_doses=calls_at_doses,
+        timed=any(symbol.kind is Kind.TIME for symbol in flow.inputs(dynamics)),
     )
     memory = _memory(blocks, listed["item"], calls_at_doses)
     return Program(Engine(system), listed["item"], listed["parameter"], listed["eta"], results, graph, memory)

@@ -23,6 +23,9 @@ from ruvcheck.ir.model import EventRules
 Solver = Literal["none", "mammillary", "linear", "nonlinear"]
 PRECISION: Mapping[Solver, float] = {"none": 1e-14, "mammillary": 1e-14, "linear": 1e-12, "nonlinear": 1e-8}
 """Relative noise between predictions at nearby random effects."""
+TOLERANCE = 1e-6
+ROUGH, ROUGH_PRECISION = 2e-3, 2.5e-5
+"""The solver's tolerance, and a looser one that still keeps predictions within 0.01 residual SD."""
 
 _MICROSECONDS_PER_RECORD: Mapping[Solver, float] = {
     "none": 0.03,
@@ -49,6 +52,7 @@ class System:
     has_steady_state: bool
     depot: int = 0
     has_output: bool = False
+    timed: bool = False
     calls_at_doses: bool = False
     n_model_times: int = 0
     n_variables: int = 0
@@ -93,7 +97,8 @@ class Engine:
             "results": results,
         }
         allowance = np.array([lane.MAX_EFFORT], np.int64)
-        job |= {"allowance": allowance, "width": width, "result_stride": results.shape[1], **settings}
+        job |= {"allowance": allowance, "width": width, "result_stride": results.shape[1]}
+        job |= {"tolerance": TOLERANCE, **settings}
 
         def work(share: slice) -> None:
             own = {"subjects": subjects[share], "etas": eta[share], "result_starts": starts[share]}

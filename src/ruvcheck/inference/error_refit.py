@@ -11,7 +11,8 @@ import numpy as np
 from ruvcheck.core.arrays import Floats, Ints
 from ruvcheck.core.error_model import ErrorModel
 from ruvcheck.core.population import Lanes, PopulationModel
-from ruvcheck.inference.modes import find_modes, row_loss
+from ruvcheck.inference.likelihood import row_loss
+from ruvcheck.inference.modes import find_modes
 from ruvcheck.stats.error_fits import Fitted, improved
 
 _MOST_SUBJECTS, _ROUNDS = 1000, 10
@@ -24,6 +25,7 @@ def refit(
     model: PopulationModel, eta: Floats | None, rows: Ints, measured: Measured, guesses: list[ErrorModel]
 ) -> list[Fitted]:
     """Objectives are relative to that of the fitted model. All candidates share each batch of predictions."""
+    model, tolerance = model.roughly(), max(0.02, 0.015 * len(model.omega))
     subjects, count = len(model.starts) - 1, len(guesses)
     chosen = np.sort(np.random.default_rng(0).permutation(subjects)[:_MOST_SUBJECTS])
     base = model.subjects.take(chosen)
@@ -48,35 +50,35 @@ def refit(
         return f, scale
 
     starts = np.append((model.starts[:-1] + size * np.arange(count)[:, None]).ravel(), size * count)
-    wide = replace(model, predict=predict, starts=starts, limit=np.tile(model.limit, count))
-    lanes = Lanes((chosen + subjects * np.arange(count)[:, None]).ravel(), starts)
-    y, censored = np.tile(model.y[base.row], count), np.tile(model.censored[base.row], count)
+    reach = None if model.reach is None else np.tile(model.reach, (count, 1))
+    wide = replace(model, predict=predict, starts=starts, limit=np.tile(model.limit, count), reach=reach)
 
     best = [Fitted(error, np.inf) for error in errors]
-    start, sound = np.tile(current.eta, (count, 1)), np.isfinite(current.objective)
+    start, sound = np.tile(current.eta, (count, 1, 1)), np.isfinite(current.objective)
+    going = np.arange(count)
     for _ in range(_ROUNDS):
-        modes = find_modes(wide, lanes, y, censored, start, 0.02)
-        start = modes.eta
-        change = (
-            (modes.objective.reshape(count, -1) - current.objective)[:, sound].sum(axis=1)
-            * subjects
-            / len(chosen)
-        )
+        lanes = Lanes((chosen + subjects * going[:, None]).ravel(), starts)
+        y, censored = np.tile(model.y[base.row], len(going)), np.tile(model.censored[base.row], len(going))
+        modes = find_modes(wide, lanes, y, censored, np.concatenate(start[going]), tolerance)
+        start[going] = modes.eta.reshape(len(going), *current.eta.shape)
+        gaps = modes.objective.reshape(len(going), -1) - current.objective
+        change = gaps[:, sound].sum(axis=1) * subjects / len(chosen)
         loss = row_loss(wide, lanes, y, censored, modes.f, modes.scale)
         leverage = np.minimum(loss.f_information * modes.f_variance / modes.scale**2, 1.0)
-        level = measured(modes.f)[0].reshape(count, -1)
-        pull = loss.scale_pull(modes.f_variance / modes.scale**2).reshape(count, -1)
-        information = (loss.scale_information * np.maximum(1 - leverage, 0.2)).reshape(count, -1)
-        promises = []
-        for index, error in enumerate(errors):
-            if change[index] < best[index].objective:
-                best[index] = Fitted(error, float(change[index]))
-            used = own[base.row] & (level[index] > 0) & np.isfinite(pull[index] + information[index])
-            errors[index], promise = improved(
-                error, level[index, used], pull[index, used], information[index, used]
+        level = measured(modes.f)[0].reshape(len(going), -1)
+        pull = loss.scale_pull(modes.f_variance / modes.scale**2).reshape(len(going), -1)
+        information = (loss.scale_information * np.maximum(1 - leverage, 0.2)).reshape(len(going), -1)
+        promise = np.zeros(len(going))
+        for k, index in enumerate(going.tolist()):
+            if change[k] < best[index].objective:
+                best[index] = Fitted(errors[index], float(change[k]))
+            used = own[base.row] & (level[k] > 0) & np.isfinite(pull[k] + information[k])
+            errors[index], promise[k] = improved(
+                errors[index], level[k, used], pull[k, used], information[k, used]
             )
-            # A form that is far behind need not be polished.
-            promises.append(promise * (change[index] - 10 * promise < np.nanmin(change) + 10))
-        if max(promises) < 0.05:
+        # A form that is far behind need not be polished, nor a large gain to its last digit.
+        lead = min(fit.objective for fit in best)
+        going = going[(promise > max(0.05, -0.005 * lead)) & (change - 10 * promise < lead + 10)]
+        if not len(going):
             break
     return best

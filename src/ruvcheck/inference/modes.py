@@ -1,20 +1,24 @@
 """Conditional modes of the random effects, for a whole batch of lanes at once.
 
 The search runs on whitened effects u (η = L·u with LL' = OMEGA), by Fisher scoring with a secant
-correction and step halving. Lanes leave the batch as they converge.
+correction and step halving. Lanes leave the batch as they converge. Each lane searches only along the
+effects that reach its subject, and slopes are taken only where a step has succeeded.
 """
 
 import math
-from dataclasses import dataclass, fields
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from ruvcheck.core.arrays import Floats, Mask
+from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.population import Lanes, PopulationModel
+from ruvcheck.inference.likelihood import row_loss
 
 MAX_ITERATIONS = 60
 _LONGEST_STEP = 2.0  # in population SDs
+_FEW_EFFECTS = 6
+"""So few are not worth the search for those that a subject lacks."""
 
 
 @dataclass(frozen=True)
@@ -26,120 +30,187 @@ class Modes:
     scale: Floats
     f_variance: Floats
     """Conditional variance of each prediction."""
-    covariance: Floats
-    """Conditional covariance of the effects."""
     loss: Floats
     """What the search minimises: the negative log of the conditional density."""
     objective: Floats
     """The first-order conditional approximation of −2 log-likelihood, less its constants."""
     converged: Mask
+    root: Floats
+    axes: Ints
+    """The whitened effects that each lane searched along. The next two are in those."""
+    u: Floats
+    u_covariance: Floats
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Conditional covariance of the effects."""
+        along, learnt = self.root.T[self.axes], np.eye(self.u.shape[1]) - self.u_covariance
+        return self.root @ self.root.T - along.swapaxes(1, 2) @ learnt @ along
+
+    def omega_scores(self, elements: Mask) -> Floats:
+        """Twice the slope of each lane's log-likelihood in these elements of OMEGA: (elements, lanes)."""
+        along, (first, second) = np.linalg.inv(self.root), np.nonzero(elements)
+        excess = self.u[:, :, None] * self.u[:, None] + self.u_covariance - np.eye(self.u.shape[1])
+        return (excess @ along[:, first][self.axes] * along[:, second][self.axes]).sum(axis=1).T
 
 
-@dataclass(frozen=True)
-class RowLoss:
-    """Each observation's negative log-likelihood, with derivatives in f/scale and in log scale."""
-
-    value: Floats
-    by_f: Floats
-    by_log_scale: Floats
-    f_information: Floats
-    scale_information: Floats
-
-    def scale_pull(self, leverage: Floats) -> Floats:
-        """The score of the log scale once the effects are integrated out, given Var(f)/scale²."""
-        return self.f_information * leverage - self.by_log_scale
-
-
-def row_loss(
-    model: PopulationModel, lanes: Lanes, y: Floats, censored: Mask, f: Floats, scale: Floats
-) -> RowLoss:
-    z = (y - f) / scale
-    square = z * z
-    if (nu := model.t_df) is None:
-        weight, value, scale_information = np.ones_like(z), square / 2, 2.0
-    else:
-        weight, value = (nu + 1) / (nu + square), (nu + 1) / 2 * np.log1p(square / nu)
-        scale_information = 2 * nu / (nu + 3)
-    parts = [value + np.log(scale), -weight * z, 1 - weight * square, weight]
-    parts.append(np.full_like(z, scale_information))
-    if censored.any():
-        cut = (model.limit[lanes.row[censored]] - f[censored]) / scale[censored]
-        below = _below_limit(cut, nu) if model.censored_in_likelihood else [np.zeros(1)] * len(parts)
-        for part, replacement in zip(parts, below, strict=True):
-            part[censored] = replacement
-    return RowLoss(*parts)
-
-
-def _below_limit(cut: Floats, nu: float | None) -> list[Floats]:
-    from scipy import special
-
-    if nu is None:
-        log_share, log_density = special.log_ndtr(cut), -(cut**2 + math.log(2 * math.pi)) / 2
-        pull = cut
-    else:
-        log_share = np.log(special.stdtr(nu, cut))
-        log_density = -(nu + 1) / 2 * np.log1p(cut**2 / nu) - special.betaln(nu / 2, 0.5) - math.log(nu) / 2
-        pull = (nu + 1) * cut / (nu + cut**2)
-    hazard = np.exp(log_density - log_share)
-    curvature = np.clip(hazard * (pull + hazard), 0, 1)
-    return [-log_share, hazard, hazard * cut, curvature, curvature * cut**2]
+def with_reach(model: PopulationModel) -> PopulationModel:
+    """Finds the effects that never move a subject's predictions, such as those of occasions it lacks."""
+    count, subjects = len(model.omega), model.subjects
+    if count <= _FEW_EFFECTS or model.reach is not None:
+        return model
+    root, rough = np.linalg.cholesky(model.omega), model.roughly()
+    reach = np.zeros((len(subjects.subject), count), bool)
+    with np.errstate(all="ignore"):
+        # Opposite points, so that an effect behind a threshold is met from both sides.
+        for side in (2.0, -2.0):
+            point = side / 4 * root @ np.random.default_rng(0).standard_normal(count)
+            base = np.array(rough.at(subjects, np.tile(point, (len(reach), 1))))
+            for axis in range(count):
+                if len(unsure := np.flatnonzero(~reach[:, axis])):
+                    lanes = subjects.take(unsure)
+                    moved = rough.at(lanes, np.tile(point + side * root[:, axis], (len(unsure), 1)))
+                    reach[unsure, axis] = lanes.total(np.not_equal(moved, base[:, lanes.row]).sum(axis=0)) > 0
+    return replace(model, reach=reach)
 
 
 @dataclass
 class _Point:
-    """The best effects so far. The first three fields are flat, with the observations last."""
+    """Effects, with flat predictions and scales of shape (2, observations), and each lane's loss."""
 
-    f: Floats
-    scale: Floats
-    slope: Floats
     u: Floats
+    predicted: Floats
     loss: Floats
-    gradient: Floats
-    information: Floats
-
-    def adopt(self, trial: "_Point", accepted: Mask, rows: Mask, lane: np.ndarray, flat: np.ndarray) -> None:
-        lane, flat = lane[accepted], flat[rows]
-        for field in fields(self)[:3]:
-            getattr(self, field.name)[..., flat] = getattr(trial, field.name)[..., rows]
-        for field in fields(self)[3:]:
-            getattr(self, field.name)[lane] = getattr(trial, field.name)[accepted]
 
 
-class _Problem:
-    def __init__(self, model: PopulationModel, lanes: Lanes, y: Floats, censored: Mask) -> None:
-        self.model, self.y, self.censored = model, y, censored
-        self.root = np.linalg.cholesky(model.omega)
-        self.step = math.sqrt(model.precision)
-        at_zero = np.zeros((len(lanes.subject), len(self.root)))
-        self.fixed_scale = None if model.interaction else model.at(lanes, at_zero)[1]
+class _Search:
+    """Holds the best point so far. `lane` indexes the batch, and `flat` its observations."""
 
-    def evaluate(self, lanes: Lanes, flat: np.ndarray, u: Floats) -> _Point:
-        count = len(self.root)
-        shifted = (u + self.step * np.eye(count + 1, count, -1)[:, None]) @ self.root.T
-        predicted = self.model.at(lanes.repeated(count + 1), np.concatenate(shifted))
-        f, scale = (values.reshape(count + 1, -1) for values in predicted)
-        used = scale[0] if self.fixed_scale is None else self.fixed_scale[flat]
-        slope = (f[1:] - f[0]) / self.step
-        loss = row_loss(self.model, lanes, self.y[flat], self.censored[flat], f[0], used)
-        directions = [(slope / used, loss.by_f, loss.f_information)]
-        if self.fixed_scale is None:
-            directions.append(
-                ((scale[1:] - used) / (used * self.step), loss.by_log_scale, loss.scale_information)
-            )
+    def __init__(
+        self, model: PopulationModel, lanes: Lanes, y: Floats, censored: Mask, start: Floats | None
+    ) -> None:
+        self.model, self.lanes, self.y, self.censored = model, lanes, y, censored
+        self.root, self.nudge = np.linalg.cholesky(model.omega).astype(float), math.sqrt(model.precision)
+        shape = (len(lanes.subject), len(self.root))
+        reach = np.ones(shape, bool) if model.reach is None else model.reach[lanes.subject]
+        self.axes = np.argsort(~reach, axis=1, kind="stable")[:, : max(reach.sum(axis=1).max(), 1)]
+        self.reach = np.take_along_axis(reach, self.axes, axis=1)
+        self.fixed_scale = None if model.interaction else model.at(lanes, np.zeros(shape))[1]
+        u = np.zeros(shape) if start is None else start @ np.linalg.inv(self.root).T
+        u = np.take_along_axis(u, self.axes, axis=1) * self.reach
+        self.best = self.point(np.arange(len(u)), lanes, np.arange(len(y)), u)
+        self.slope = np.zeros((2, len(y), u.shape[1]))
+        self.gradient, self.information = np.zeros_like(u), np.tile(np.eye(u.shape[1]), (len(u), 1, 1))
 
-        gradient = u + lanes.total(reduce(np.add, (along * pull for along, pull, _ in directions))).T
-        information = np.tile(np.eye(count), (len(u), 1, 1))
-        for i in range(count):
-            products = reduce(
-                np.add, (along[: i + 1] * (along[i] * weight) for along, _, weight in directions)
-            )
-            information[:, i, : i + 1] += lanes.total(products).T
-            information[:, :i, i] = information[:, i, :i]
-        total = lanes.total(loss.value) + (u * u).sum(axis=1) / 2
+    def part(self, lane: Ints) -> tuple[Lanes, Ints]:
+        lanes = self.lanes.take(lane)
+        return lanes, lanes.within(self.lanes.first[lane])
+
+    def effects(self, lane: Ints, u: Floats) -> Floats:
+        whole = np.zeros((len(lane), len(self.root)))
+        np.put_along_axis(whole, self.axes[lane], u, axis=1)
+        return whole @ self.root.T
+
+    def point(self, lane: Ints, lanes: Lanes, flat: Ints, u: Floats) -> _Point:
+        f, scale = predicted = np.array(self.model.at(lanes, self.effects(lane, u)))
+        used = scale if self.fixed_scale is None else self.fixed_scale[flat]
+        rows = row_loss(self.model, lanes, self.y[flat], self.censored[flat], f, used).value
+        loss = lanes.total(rows) + (u * u).sum(axis=1) / 2
+        return _Point(u, predicted, np.where(np.isfinite(loss), loss, np.inf))
+
+    def attempt(self, lane: Ints, step: Floats) -> Mask:
+        """Takes the steps that lower the loss, and says which did."""
+        (lanes, flat), best = self.part(lane), self.best
+        trial = self.point(lane, lanes, flat, best.u[lane] + step)
+        accepted = trial.loss <= best.loss[lane]
+        rows = lanes.spread(accepted)
+        best.predicted[:, flat[rows]] = trial.predicted[:, rows]
+        best.u[lane[accepted]], best.loss[lane[accepted]] = trial.u[accepted], trial.loss[accepted]
+        return accepted
+
+    def slopes(self, lane: Ints, lanes: Lanes, predicted: Floats) -> Floats:
+        """Of the predictions and the scales: shape (2, observations, axes)."""
+        axis, own = np.nonzero(self.reach[lane].T)
+        nudged = self.effects(lane, self.best.u[lane])[own]
+        nudged += self.nudge * self.root.T[self.axes[lane[own], axis]]
+        if self.reach[lane].all():
+            moved = np.array(self.model.at(lanes.take(own), nudged)).reshape(2, self.reach.shape[1], -1)
+        else:
+            moved = np.repeat(predicted[:, None], self.reach.shape[1], axis=1)
+            if len(own):
+                moved[:, lanes.spread(self.reach[lane]).T] = self.model.at(lanes.take(own), nudged)
+        return ((moved - predicted[:, None]) / self.nudge).swapaxes(1, 2)
+
+    def quadratic(self, lane: Ints, lanes: Lanes, flat: Ints, slopes: Floats) -> tuple[Floats, Floats]:
+        """The loss's gradient and information at the best point."""
+        f, scale = self.best.predicted[:, flat]
+        used = scale if self.fixed_scale is None else self.fixed_scale[flat]
+        loss = row_loss(self.model, lanes, self.y[flat], self.censored[flat], f, used)
+        of_f, of_scale = slopes
+        directions = [(of_f, loss.by_f, loss.f_information)]
+        directions += [(of_scale, loss.by_log_scale, loss.scale_information)] * (self.fixed_scale is None)
+        gradient, information = self.best.u[lane], np.tile(np.eye(self.reach.shape[1]), (len(lane), 1, 1))
+        for slope, pull, weight in directions:
+            gradient += lanes.total(slope.T * (pull / used)).T
+            weighted = slope * (np.sqrt(weight) / used)[:, None]
+            for own, rows in lanes.alike:
+                block = weighted[rows]
+                information[own] += block.swapaxes(1, 2).copy() @ block
+        return gradient, information
+
+    def linearise(self, lane: Ints) -> None:
+        (lanes, flat), identity = self.part(lane), np.eye(self.reach.shape[1])
+        slopes = self.slopes(lane, lanes, self.best.predicted[:, flat])
+        gradient, information = self.quadratic(lane, lanes, flat, slopes)
         # Beyond 1e13 the prior's share is lost to rounding, and the matrix may be singular.
-        failed = ~(np.isfinite(total + gradient.sum(axis=1)) & (np.einsum("lii->l", information) < 1e13))
-        total[failed], gradient[failed], information[failed] = np.inf, 0.0, np.eye(count)
-        return _Point(f[0].copy(), scale[0].copy(), slope, u, total, gradient, information)
+        sound = np.isfinite(self.best.loss[lane] + gradient.sum(axis=1))
+        sound &= np.einsum("lii->l", information) < 1e13
+        # A lane that has had slopes before keeps them, and ends where it is.
+        self.best.loss[lane[~sound & (self.information[lane] == identity).all(axis=(1, 2))]] = np.inf
+        self.gradient[lane] = np.where(sound[:, None], gradient, 0.0)
+        self.information[lane[sound]] = information[sound]
+        rows = lanes.spread(sound)
+        self.slope[:, flat[rows]] = slopes[:, rows]
+
+    def glide(self, lane: Ints) -> Floats:
+        """Further steps on the old slopes: one prediction each, where new slopes need one an effect."""
+        total, going = np.zeros((len(lane), self.reach.shape[1])), np.arange(len(lane))
+        for _ in range(2):
+            lanes, flat = self.part(lane[going])
+            gradient, information = self.quadratic(lane[going], lanes, flat, self.slope[:, flat])
+            sound = np.einsum("lii->l", information) < 1e13
+            information[~sound] = np.eye(total.shape[1])
+            step = np.nan_to_num(_newton_step(information, gradient)[0])
+            accepted = self.attempt(lane[going], step)
+            going = going[accepted]
+            total[going] += step[accepted]
+            if not len(going):
+                break
+        return total
+
+    def run(self, tolerance: float, last_step: float) -> Mask:
+        """Returns which lanes converged."""
+        lane = np.arange(len(self.gradient))
+        self.linearise(lane)
+        step, remaining = _newton_step(self.information, self.gradient)
+        for _ in range(MAX_ITERATIONS):
+            if not len(lane := lane[remaining[lane] > tolerance]):
+                break
+            accepted = self.attempt(lane, step[lane])
+            worse, better = lane[~accepted], lane[accepted]
+            step[worse] /= 3
+            length = np.sqrt(np.einsum("li,lij,lj->l", step[worse], self.information[worse], step[worse]))
+            # A step this short that still fails has met the noise in the predictions, or a kink.
+            remaining[worse[length < tolerance]] = 0.0
+            if last_step and len(better) and self.reach.shape[1] > _FEW_EFFECTS:
+                step[better] += self.glide(better)
+            remaining[better[remaining[better] < last_step]] = 0.0
+            if len(better := better[remaining[better] > 0]):
+                before = self.gradient[better]
+                self.linearise(better)
+                curvature = _secant(self.information[better], step[better], self.gradient[better] - before)
+                step[better], remaining[better] = _newton_step(curvature, self.gradient[better])
+        return np.isfinite(self.best.loss) & (remaining <= max(tolerance, last_step, 0.05))
 
 
 def find_modes(
@@ -149,55 +220,33 @@ def find_modes(
     censored: Mask,
     start: Floats | None = None,
     tolerance: float = 1e-4,
+    last_step: float = 0.0,
 ) -> Modes:
     """Maximise each lane's conditional density, given flat `y` and `censored`.
 
-    A lane has converged when its next step is under `tolerance` conditional SDs.
+    A lane has converged when its next step is under `tolerance` conditional SDs, or when it has taken one
+    under `last_step`. Its variances and objective are then those of the slopes before that step.
     """
     with np.errstate(all="ignore"):
-        problem = _Problem(model, lanes, y, censored)
-        u = np.zeros((len(lanes.subject), len(problem.root)))
-        if start is not None:
-            u = start @ np.linalg.inv(problem.root).T
-        best, converged = _search(problem, lanes, u, tolerance)
-        covariance = np.linalg.inv(best.information)
-        f_variance = np.zeros_like(best.f)
-        for i, slope in enumerate(best.slope):
-            f_variance += slope * np.einsum("nj,jn->n", lanes.spread(covariance[:, i]), best.slope)
+        search = _Search(model, lanes, y, censored, start)
+        converged, best = search.run(tolerance, last_step), search.best
+        covariance, f_variance = np.linalg.inv(search.information), np.empty(len(y))
+        for own, rows in lanes.alike:
+            slope = search.slope[0][rows]
+            f_variance[rows] = np.einsum("lri,lri->lr", slope @ covariance[own], slope)
         return Modes(
-            eta=best.u @ problem.root.T,
-            f=best.f,
-            scale=best.scale,
+            eta=search.effects(np.arange(len(best.u)), best.u),
+            f=best.predicted[0],
+            scale=best.predicted[1],
             f_variance=f_variance,
-            covariance=problem.root @ covariance @ problem.root.T,
             loss=best.loss,
-            objective=2 * best.loss + np.linalg.slogdet(best.information)[1],
+            objective=2 * best.loss + np.linalg.slogdet(search.information)[1],
             converged=converged,
+            root=search.root,
+            axes=search.axes,
+            u=best.u,
+            u_covariance=np.asarray(covariance, float),
         )
-
-
-def _search(problem: _Problem, lanes: Lanes, u: Floats, tolerance: float) -> tuple[_Point, Mask]:
-    lane, flat = np.arange(len(u)), np.arange(len(problem.y))
-    best = problem.evaluate(lanes, flat, u)
-    step, remaining = _newton_step(best.information, best.gradient)
-    going = remaining > tolerance
-    for _ in range(MAX_ITERATIONS):
-        if not going.any():
-            break
-        lane, flat, lanes = lane[going], flat[lanes.spread(going)], lanes.take(going)
-        trial = problem.evaluate(lanes, flat, best.u[lane] + step[lane])
-        accepted = trial.loss <= best.loss[lane]
-        curvature = _secant(trial.information, step[lane], trial.gradient - best.gradient[lane])
-        best.adopt(trial, accepted, lanes.spread(accepted), lane, flat)
-        step[lane] /= 3
-        better = lane[accepted]
-        step[better], remaining[better] = _newton_step(curvature[accepted], trial.gradient[accepted])
-        length = np.sqrt(np.einsum("li,lij,lj->l", step[lane], best.information[lane], step[lane]))
-        # A step this short that still fails has met the noise in the predictions, or a kink.
-        stuck = ~accepted & (length < tolerance)
-        remaining[lane[stuck]] = 0.0
-        going = remaining[lane] > tolerance
-    return best, np.isfinite(best.loss) & (remaining <= max(tolerance, 0.05))
 
 
 def _newton_step(curvature: Floats, gradient: Floats) -> tuple[Floats, Floats]:

@@ -1,122 +1,31 @@
-"""Simulate the study from its fitted model, and find each subject's mode again."""
+"""New studies from a fitted model, under the design of the observed one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ruvcheck.core.arrays import Floats, Ints, Mask
-from ruvcheck.core.error_model import sd_per_scale
+from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.core.population import Lanes, PopulationModel
-from ruvcheck.core.study import Copies, Endpoint
-from ruvcheck.inference.modes import Modes, find_modes, row_loss
 
-Progress = Callable[[float], None]
-"""Called with the share of the work that is done."""
-
-_BATCH_ROWS = 20_000
-_TOLERANCE = 0.01
-_STARTS = 6
 _REDRAWS = 30
 
 
-@dataclass(frozen=True)
-class Simulation:
-    """Arrays of shape (replicates, the model's observations). z is NaN where censored or failed."""
+class Simulated(NamedTuple):
+    """Flat observations on the fitted scale, which of them lie under their limit, and each lane's effects."""
 
-    z: Floats
-    f: Floats
-    sd: Floats
-    scores: Floats
-    """Of the estimated parameters: shape (parameters, 1 + replicates, subjects), the observed study first."""
-    unconverged: int
-    observed: Floats
-    """z and f of the observed study, at modes as good as the replicates' are."""
-
-    @property
-    def modes(self) -> int:
-        return len(self.z) * self.scores.shape[-1]
-
-    def copies_of(self, endpoint: Endpoint, rows: Ints) -> Copies:
-        kept = np.isfinite(self.z[:, rows])
-        z, f, sd = (values[:, rows][kept] for values in (self.z, self.f, self.sd))
-        copy, row = np.nonzero(kept)
-        return Copies(copy=copy, row=row, z=z, ipred=endpoint.transform.inverse(f), sd=sd)
+    y: Floats
+    censored: Mask
+    eta: Floats
 
 
-def default_replicates(model: PopulationModel) -> int:
-    """Enough to tell how rare one subject is, and fewer where subjects are so many that none matters."""
-    subjects, rows = len(model.starts) - 1, len(model.y)
-    if subjects > 2000:
-        return max(5, 40_000 // subjects)
-    return 20 if model.costly else int(np.clip(40_000 // rows, 20, 200))
-
-
-def simulate(
-    model: PopulationModel, eta: Floats | None, replicates: int, seed: int, progress: Progress | None
-) -> Simulation:
-    rng = np.random.default_rng(seed)
-    subjects = model.subjects
-    fitted = _best_modes(model, eta, rng)
-    observed = np.array([(model.y - fitted.f) / (fitted.scale * sd_per_scale(model.t_df)), fitted.f])
-    scores = [_scores(model, subjects, model.y, model.censored, fitted)]
-
-    lanes = subjects.repeated(replicates)
-    flat = np.empty((3, replicates * len(model.y)))
-    unconverged = 0
-    for chosen in np.split(
-        np.arange(len(lanes.first)), np.flatnonzero(np.diff(lanes.first // _BATCH_ROWS)) + 1
-    ):
-        batch, start = lanes.take(chosen), lanes.first[chosen[0]]
-        y, censored, true_eta = _draw_retained(model, batch, rng)
-        modes = find_modes(model, batch, y, censored, true_eta, _TOLERANCE)
-        sd = modes.scale * sd_per_scale(model.t_df)
-        lost = censored | batch.spread(~np.isfinite(modes.objective))
-        flat[:, start : start + len(y)] = np.where(lost, np.nan, (y - modes.f) / sd), modes.f, sd
-        scores.append(_scores(model, batch, y, censored, modes))
-        unconverged += int((~modes.converged).sum())
-        if progress:
-            progress((chosen[-1] + 1) / len(lanes.first))
-
-    z, f, sd = flat.reshape(3, replicates, -1)
-    by_copy = np.hstack(scores).reshape(len(scores[0]), 1 + replicates, len(subjects.subject))
-    return Simulation(z, f, sd, by_copy, unconverged, observed)
-
-
-def _best_modes(model: PopulationModel, eta: Floats | None, rng: np.random.Generator) -> Modes:
-    """The observed study's modes.
-
-    A replicate's search starts at its true effects and so escapes poor local modes. To be like them, observed
-    subjects with a large residual are searched again from several starts.
-    """
-    subjects = model.subjects
-    own = find_modes(model, subjects, model.y, model.censored, eta, _TOLERANCE)
-    size = np.where(model.censored, 0, np.abs(model.y - own.f) / own.scale)
-    doubtful = np.flatnonzero(np.maximum.reduceat(size, subjects.first) > 2)
-    if not len(doubtful):
-        return own
-    lanes = subjects.take(doubtful).repeated(_STARTS)
-    starts = 1.5 * _effects(model, len(lanes.subject), rng)
-    tried = find_modes(model, lanes, model.y[lanes.row], model.censored[lanes.row], starts, 10 * _TOLERANCE)
-    best = tried.loss.reshape(_STARTS, -1).argmin(axis=0) * len(doubtful) + np.arange(len(doubtful))
-    better = tried.loss[best] < own.loss[doubtful] - 0.1
-    if not better.any():
-        return own
-    start = own.eta.copy()
-    start[doubtful[better]] = tried.eta[best[better]]
-    return find_modes(model, subjects, model.y, model.censored, start, _TOLERANCE)
-
-
-def _effects(model: PopulationModel, count: int, rng: np.random.Generator) -> Floats:
+def draw_effects(model: PopulationModel, count: int, rng: np.random.Generator) -> Floats:
     return rng.standard_normal((count, len(model.omega))) @ np.linalg.cholesky(model.omega).T
 
 
-def _draw_retained(
-    model: PopulationModel, lanes: Lanes, rng: np.random.Generator
-) -> tuple[Floats, Mask, Floats]:
+def simulate(model: PopulationModel, lanes: Lanes, rng: np.random.Generator) -> Simulated:
     """Where rows under the limit were dropped unflagged, the design holds only rows that were above it.
 
-    So a replicate is drawn again until its own are too. Rows that still fall under it are dropped.
+    So a lane is drawn again until its own are too. Rows that still fall under it count as censored.
     """
     y, censored, eta = _draw(model, lanes, rng)
     for _ in range(0 if model.censored.any() else _REDRAWS):
@@ -125,35 +34,12 @@ def _draw_retained(
             break
         rows = lanes.spread(again)
         y[rows], censored[rows], eta[again] = _draw(model, lanes.take(again), rng)
-    return y, censored, eta
+    return Simulated(y, censored, eta)
 
 
-def _draw(model: PopulationModel, lanes: Lanes, rng: np.random.Generator) -> tuple[Floats, Mask, Floats]:
-    eta = _effects(model, len(lanes.subject), rng)
+def _draw(model: PopulationModel, lanes: Lanes, rng: np.random.Generator) -> Simulated:
+    eta = draw_effects(model, len(lanes.subject), rng)
     f, scale = model.at(lanes, eta)
-    y = f + scale * (
-        rng.standard_normal(len(f)) if model.t_df is None else rng.standard_t(model.t_df, len(f))
-    )
-    return y, y < model.limit[lanes.row], eta
-
-
-def _scores(model: PopulationModel, lanes: Lanes, y: Floats, censored: Mask, modes: Modes) -> Floats:
-    """Each lane's pull on each estimated parameter, in arbitrary units: shape (parameters, lanes)."""
-
-    def predict(values: Floats) -> tuple[Floats, Floats]:
-        f, scale = model.predict(lanes, values, modes.eta)
-        return f, scale if model.interaction else model.predict(lanes, values, 0 * modes.eta)[1]
-
-    f, scale = predict(model.parameters.values)
-    loss = row_loss(model, lanes, y, censored, f, scale)
-    leverage, scores = modes.f_variance / scale**2, []
-    for index in (index for index, parameter in enumerate(model.parameters) if parameter.estimated):
-        moved_f, moved_scale = predict(model.parameters.nudged(index))
-        # Where a prediction moves, its slope in the effects moves with its scale, and the leverage stays.
-        pull = loss.scale_pull(np.where(moved_f == f, leverage, 0.0))
-        scores.append(lanes.total(loss.by_f * (f - moved_f) / scale + pull * np.log(moved_scale / scale)))
-    precision = np.linalg.inv(model.omega)
-    second_moment = modes.eta[:, :, None] * modes.eta[:, None] + modes.covariance
-    of_omega = (precision @ second_moment @ precision - precision)[:, np.tril(model.omega_estimated)]
-    every = np.vstack([*scores, of_omega.T])
-    return np.where(np.isfinite(every) & np.isfinite(modes.objective), every, 0.0)
+    errors = rng.standard_normal(len(f)) if model.t_df is None else rng.standard_t(model.t_df, len(f))
+    y = f + scale * errors
+    return Simulated(y, y < model.limit[lanes.row], eta)

@@ -63,11 +63,28 @@ def t_quantile(p: float, df: float) -> float:
 
 
 def variance_tail(ratio: float, df: float) -> float:
-    """P(χ²/df > ratio), by the cube-root approximation of Wilson and Hilferty."""
-    if math.isnan(ratio) or not df > 0:
+    """P(χ²/df > ratio): the incomplete gamma function, by its series or its fraction (DLMF 8.7.1, 8.9.2)."""
+    if math.isnan(ratio) or not 0 < df < math.inf:
         return math.nan
-    spread = 2 / (9 * df)
-    return normal_tail((max(ratio, 0) ** (1 / 3) - 1 + spread) / math.sqrt(spread))
+    if not 0 < ratio < 1e100:
+        return float(ratio <= 0)
+    a, x = df / 2, ratio * df / 2
+    scale = math.exp(a * math.log(x) - x - math.lgamma(a))
+    if x < a + 1:
+        term = total = 1 / a
+        while term > 1e-15 * total:
+            a += 1
+            term *= x / a
+            total += term
+        return 1 - scale * total
+    value, upper, lower = x + 1 - a, x + 1 - a, 0.0
+    for m in range(1, 100_000):
+        term, base = m * (a - m), x + 2 * m + 1 - a
+        upper, lower = base + term / upper, 1 / (base + term * lower)
+        value *= upper * lower
+        if abs(upper * lower - 1) < 1e-14:
+            break
+    return scale / value
 
 
 def poisson_tail(count: int, mean: float) -> float:

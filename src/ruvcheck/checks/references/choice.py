@@ -15,7 +15,7 @@ from ruvcheck.checks.references.samples import at_better_modes, judged_sample
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Endpoint, Study
-from ruvcheck.inference.simulation import Simulation
+from ruvcheck.inference.replay import Simulation
 from ruvcheck.stats.resampling import Jackknife, Recombination
 from ruvcheck.stats.strata import default_count, quantile_edges
 

@@ -10,7 +10,7 @@ from ruvcheck.core.arrays import Floats
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.prose import listed
 from ruvcheck.core.study import Copies
-from ruvcheck.inference.simulation import Simulation
+from ruvcheck.inference.replay import Simulation
 from ruvcheck.stats.sample import Sample
 
 _OTHER_MODE = 0.25  # a change in z that no tolerance of a search explains

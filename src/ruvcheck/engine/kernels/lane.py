@@ -29,6 +29,8 @@ class Lane:
     """1 where a mammillary model's first compartment feeds the central one, else 0."""
     has_compartments: bool
     has_output: bool
+    timed: bool
+    """Whether the dynamics read the time."""
     has_steady_state: bool
     calls_at_doses: bool
     pending_dose_first: bool
@@ -58,6 +60,7 @@ class Lane:
     results: Floats
     result_starts: Ints
     width: int
+    tolerance: float
     result_stride: int
     allowance: Ints
     """One number, MAX_EFFORT. Another thread sets it to 0 to make every lane give up."""
@@ -128,6 +131,9 @@ class Lane:
 
     def parameters(self) -> None:
         """The model's setup."""
+
+    def prepare(self) -> None:
+        """What the dynamics need that stays the same from one event to the next."""
 
     def derivatives(self) -> None:
         """The model's dynamics: `slope` from `trial` and `t`."""

@@ -10,8 +10,7 @@ from ruvcheck.core.arrays import Floats
 from ruvcheck.engine.kernels.algebra import copy, factorise, solve
 from ruvcheck.engine.kernels.lane import MAX_SOLVER_STEPS, Lane, spend
 
-TOLERANCE = 1e-6
-STIFF = 12
+STIFF = 4
 """Steps in a row at the edge of stability after which the system counts as stiff."""
 
 # fmt: off
@@ -51,6 +50,7 @@ STIFF_COUPLINGS = (
 def advance(s: Lane, span: float) -> None:
     """Stops wherever a test on T changes its outcome, as a step across such a jump is rough and inexact."""
     start, end = s.now, s.now + span
+    s.prepare()
     for _ in range(MAX_SOLVER_STEPS):
         stop = end
         if s.n_guards > 0:
@@ -83,7 +83,10 @@ def integrate(s: Lane, start: float, span: float) -> None:
     """`stages` begins with the slope at the current point; a step leaves the next one in its seventh row."""
     n, done = s.n, 0.0
     if s.disturbed:
-        s.step = s.first_step if s.first_step > 0 else 1e-3 * span
+        # An input that is written in T may come as a narrow pulse, which a long step would jump.
+        s.step = (
+            s.first_step if s.first_step > 0 and not s.timed else 1e-3 * min(span, 100.0 if s.timed else span)
+        )
         s.stiffness = 0
     copy(s.amount, s.trial, n)
     slopes(s, start, s.stages)
@@ -97,7 +100,7 @@ def integrate(s: Lane, start: float, span: float) -> None:
         else:
             explicit_step(s, t, h, span - done)
         error = error_norm(s)
-        factor = min(6.0, max(0.1, 0.85 * error**-0.2))
+        factor = min(4.0 if s.timed else 6.0, max(0.1, 0.85 * error**-0.2))
         if not error <= 1:
             s.step = h * factor
             if s.step < 1e-20 * span:
@@ -130,7 +133,7 @@ def slopes(s: Lane, t: float, target: Floats) -> None:
 def slopes_without_undershoot(s: Lane, target: Floats) -> None:
     """However short the step, a stage can take an empty compartment below 0, where A**1.5 is NaN."""
     for i in range(s.n):
-        if s.trial[i] < 0 and s.amount[i] >= 0 and s.trial[i] > -TOLERANCE * (s.peak[i] + 1e-6):
+        if s.trial[i] < 0 and s.amount[i] >= 0 and s.trial[i] > -s.tolerance * (s.peak[i] + 1e-6):
             s.trial[i] = 0.0
     s.derivatives()
     for i in range(s.n):
@@ -147,7 +150,7 @@ def error_norm(s: Lane) -> float:
         floor = (1e-6 if s.watched[i] else 0.03) * s.peak[i] + min(1e-6, 1e-6 * largest) + 1e-12
         size = max(abs(s.amount[i]), abs(s.trial[i])) + floor
         total += (s.work[i] / size) ** 2
-    return sqrt(total / s.n) / TOLERANCE
+    return sqrt(total / s.n) / s.tolerance
 
 
 def explicit_step(s: Lane, t: float, h: float, remaining: float) -> None:
@@ -165,7 +168,7 @@ def explicit_step(s: Lane, t: float, h: float, remaining: float) -> None:
         turned += (s.stages[6 * n + i] - s.stages[5 * n + i]) ** 2
         moved += (s.trial[i] - before[i]) ** 2
     # The last two stages share their time, so their ratio estimates the fastest rate in the system.
-    at_edge = h * h * turned > 2 * moved and remaining > 10 * n * h
+    at_edge = h * h * turned > 2 * moved and remaining > 4 * n * h
     s.stiffness = s.stiffness + 1 if at_edge else max(s.stiffness - 1, 0)
 
 

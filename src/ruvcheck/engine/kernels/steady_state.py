@@ -92,7 +92,7 @@ def correct(s: Lane, size: float) -> bool:
     settled = True
     for i in range(s.n):
         moved = s.trough[i] + s.correction[i]
-        settled = settled and abs(s.correction[i]) <= 1e-6 * abs(moved) + 1e-10 * size
+        settled = settled and abs(s.correction[i]) <= s.tolerance * abs(moved) + 1e-10 * size
         overshot = s.nonlinear and moved < 0 and s.image[i] > 0
         s.trough[i] = 0.5 * s.image[i] if overshot else moved
     return settled or not s.nonlinear

@@ -10,7 +10,7 @@ from ruvcheck.core.arrays import Floats
 from ruvcheck.engine.native.values import C_FUNCTIONS, INTRINSICS
 
 _PASSES = """sroa instruction_combine simplify_cfg always_inliner sccp simplify_cfg
-    loop_rotate loop_unroll instruction_combine simplify_cfg"""
+    loop_rotate loop_unroll instruction_combine new_gvn instruction_combine simplify_cfg"""
 """These give code as fast as LLVM's standard pipeline does, in a sixth of its time."""
 _SUBSTITUTES = "exp2 exp10 __exp10 ldexp sincos __sincos_stret memset memcpy memmove bzero __bzero"
 """C functions that LLVM may call in place of those in the text, on a platform that has them."""

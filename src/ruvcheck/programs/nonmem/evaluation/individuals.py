@@ -9,8 +9,8 @@ import numpy as np
 from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.core.population import PopulationModel
 from ruvcheck.engine.bound_model import Columns
-from ruvcheck.engine.runner import PRECISION
-from ruvcheck.inference.modes import Modes
+from ruvcheck.engine.runner import PRECISION, ROUGH, ROUGH_PRECISION
+from ruvcheck.inference.modes import Modes, with_reach
 from ruvcheck.ir.tree import assigned, assignments, read, written
 from ruvcheck.ir.variance import VARIANCE, slope
 from ruvcheck.programs.nonmem.evaluation.m3 import Likelihoods
@@ -103,7 +103,9 @@ class Evaluation:
         )
         block = np.ix_(effects, effects)
         individual = self.data.individual[rows]
-        return PopulationModel(
+        solver = bound.program.engine.system.solver
+        rough = bound.predictor(rows, self.censoring.changed, ROUGH) if solver == "nonlinear" else None
+        model = PopulationModel(
             predict=bound.predictor(rows, self.censoring.changed),
             parameters=bound.parameters,
             omega=_positive_definite(estimates.matrix("OMEGA")[block]),
@@ -115,9 +117,10 @@ class Evaluation:
             t_df=self.t_df,
             interaction=method.interaction or bound.code.density,
             omega_estimated=estimates.matrix("OMEGA", dict.fromkeys(estimates.estimated, 1.0))[block] > 0,
-            precision=PRECISION[bound.program.engine.system.solver],
-            costly=bound.program.engine.system.solver == "nonlinear",
+            precision=PRECISION[solver],
+            rough=(rough, ROUGH_PRECISION) if rough else None,
         )
+        return with_reach(model)
 
     @cached_property
     def individuals(self) -> np.ndarray:
