@@ -94,8 +94,8 @@ def test_t_probabilities_match_scipy(df):
 @pytest.mark.parametrize("df", [10, 19, 500])
 def test_chi_square_tails_are_close_where_they_decide(df):
     for p in (0.001, 0.05):
-        assert distributions.variance_tail(stats.chi2.isf(p, df) / df, df) == approx(p, rel=0.1)
-        assert 1 - distributions.variance_tail(stats.chi2.ppf(p, df) / df, df) == approx(p, rel=0.3)
+        assert distributions.variance_tail(stats.chi2.isf(p, df) / df, df) == approx(p, rel=1e-8)
+        assert 1 - distributions.variance_tail(stats.chi2.ppf(p, df) / df, df) == approx(p, rel=1e-6)
 
 
 def test_the_interval_of_a_mean_is_the_t_interval_of_subject_means_when_balanced():

@@ -12,7 +12,8 @@ from ruvcheck.core.error_model import TERMS, ErrorModel
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.population import Lanes, Parameter, Parameters, PopulationModel, Structure
 from ruvcheck.core.study import Endpoint, Study
-from ruvcheck.inference.reproduction import reproduce
+from ruvcheck.inference.modes import with_reach
+from ruvcheck.inference.verify import reproduce
 from ruvcheck.programs.python.user import Model
 from ruvcheck.tables.names import spelled
 
@@ -117,6 +118,7 @@ def attach(study: Study, model: Model) -> Study:
         parameters=_parameters(model, predictor.errors),
         omega_estimated=(omega != 0) & model.estimates("omega"),
     )
+    bound = with_reach(bound)
     if (bound.censored & np.isinf(bound.limit)).any():
         return replace(study, no_replay="rows are censored at an unknown limit: give lloq")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.engine.bound_model import Columns
+from ruvcheck.inference.verify import Witness
 from ruvcheck.ir import flow
 from ruvcheck.ir.tree import assigned
 from ruvcheck.ir.variance import VARIANCE
@@ -15,12 +16,6 @@ from ruvcheck.programs.nonmem.language.code_records import Code
 from ruvcheck.programs.nonmem.language.vocabulary import RANDOM
 from ruvcheck.programs.nonmem.outputs.control import Control
 from ruvcheck.programs.nonmem.outputs.table_files import Rounding, Tabled
-
-RELATIVE = 1e-3
-_OF_SD = 5e-3
-"""Near a prediction of 0, as on a log scale, a difference is measured against the residual SD."""
-NEAR = 0.05
-"""In residual SDs: how far NONMEM's solver, or its search for a mode, may leave a prediction."""
 
 
 def witnesses(model: Code, tabled: Tabled, sampling: bool) -> dict[str, str]:
@@ -73,18 +68,17 @@ class TableCheck:
                 if on_scale
                 else 0.1 * np.abs(theirs) + 1e-4 * np.abs(theirs[rows]).max()
             )
-            allowed = (
-                (RELATIVE + 10 ** (1 - self.solver_digits)) * np.abs(theirs)
-                + self.tabled.rounding[column].of(theirs)
-                + extra
-            )
-            difference = np.abs(ours[variable] - theirs)
-            off, far = (rows & ~(difference <= allowed + share * sd) for share in (_OF_SD, NEAR))
+        table = Witness(
+            values=theirs,
+            sd=sd,
+            rounding=self.tabled.rounding[column].of(theirs) + extra,
+            rows=rows,
+            subject=individual,
+            solver_digits=self.solver_digits,
+        )
         if eta_is_mode:
-            # A few individuals may have a second mode; more may, once PRED has vouched for their records.
-            share = 0.1 if "PRED" in self.tabled else 0.02
-            return far & (len(set(individual[far])) > share * len(set(individual[rows])))
-        return far if np.isfinite(self.solver_digits) and off.sum() <= 0.02 * rows.sum() else off
+            return table.against_modes(ours[variable], vouched="PRED" in self.tabled)
+        return table.against_given(ours[variable])
 
     def _rounding_effect(self, variable: str, eta: Floats, base: Floats) -> Floats:
         bound, total = self.bound, np.zeros(len(base))
