@@ -16,6 +16,7 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 
 validate: .venv/ready
 	.venv/bin/python -m benchmarks.validation $(ARGS)

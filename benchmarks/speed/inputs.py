@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.speed.hard_runs import SATURABLE, TRANSIT, write_hard_run
 from ruvcheck.app.demo import DOSE, FITTED, TRUTH, Population
 
 TIMES = np.array([0.5, 1, 2, 3, 4, 6, 8, 12, 18, 24])
@@ -197,6 +198,10 @@ WRITERS: dict[str, Callable[[Path, int], object]] = {
     "run": write_run,
     "ode-run": lambda path, size: write_run(path, size, ode=True),
     "runs": _write_runs,
+    "transit-17": lambda path, size: write_hard_run(path, size, TRANSIT, 6, 2),
+    "saturable-11": lambda path, size: write_hard_run(path, size, SATURABLE, 3, 2),
+    "saturable-26": lambda path, size: write_hard_run(path, size, SATURABLE, 7, 3),
+    "saturable-153": lambda path, size: write_hard_run(path, size, SATURABLE, 74, 2),
 }
 
 

@@ -48,9 +48,9 @@ def _replay_of(name: str, predict: str) -> Job:
 _VERDICT, _HTML, _RUN = "verdict with all checks", "HTML report", "NONMEM run with replay, closed form"
 TARGETS = (
     Job(_VERDICT, sizes=(10**3,), at_most=1.0),
-    Job(_VERDICT, sizes=(10**6,), at_most=0.5, most_mib=700),
-    Job(_HTML, options={"html": "out.html"}, sizes=(10**3,), at_most=2.3),
-    Job(_HTML, options={"html": "out.html"}, sizes=(10**5,), at_most=4.4),
+    Job(_VERDICT, sizes=(10**6,), at_most=0.4, most_mib=700),
+    Job(_HTML, options={"html": "out.html"}, sizes=(10**3,), at_most=1.6),
+    Job(_HTML, options={"html": "out.html"}, sizes=(10**5,), at_most=1.6),
     Job(_RUN, ("run",), sizes=(10**3,), reference="replay", at_most=2.8),
 )
 FEATURES = (
@@ -79,6 +79,10 @@ FEATURES = (
         ("ode-run",),
         sizes=_REPLAY_SIZES[:2],
         reference="replay",
+    ),
+    *(
+        Job(f"replay: {name} effects, with occasions", (name,), sizes=(3000,), reference="replay")
+        for name in ("transit-17", "saturable-11", "saturable-26", "saturable-153")
     ),
     _replay_of("replay: Python function", "TRUTH.predict"),
     _replay_of(

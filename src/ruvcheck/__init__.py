@@ -9,17 +9,17 @@ from ruvcheck.core.version import __version__
 if TYPE_CHECKING:
     from ruvcheck.app.api import diagnose, load
     from ruvcheck.app.batches.coordinator import batch
-    from ruvcheck.app.batches.outcome import Batch
     from ruvcheck.app.comparison.judging import compare
     from ruvcheck.core.error_model import ErrorModel
     from ruvcheck.programs.python.compartments import Compartments
     from ruvcheck.programs.python.user import Model
+    from ruvcheck.report.batch_result import Batch
     from ruvcheck.report.comparison_result import Comparison
     from ruvcheck.report.result import EndpointResult, Result
 
 # Loaded on first use, so that the command starts without what it does not need.
 _HOMES = {
-    "Batch": "app.batches.outcome",
+    "Batch": "report.batch_result",
     "Comparison": "report.comparison_result",
     "Compartments": "programs.python.compartments",
     "EndpointResult": "report.result",

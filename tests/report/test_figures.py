@@ -162,7 +162,7 @@ def test_a_period_with_a_stratums_rows_does_not_share_its_finding(misfit):
     lowest = endpoint.strata[0].observation
     period = replace(endpoint.periods[-1], ratio=lowest.ratio)
     in_stratum = Remark(kind="variance_underestimated", stratum=0, message="", size=lowest.ratio)
-    over_time = Remark(kind="time_variance", message="", size=lowest.ratio)
+    over_time = Remark(kind="time_variance", period=0, message="", size=lowest.ratio)
     for finding, marked in ((in_stratum, [True, False]), (over_time, [False, True])):
-        found = replace(endpoint, findings=(finding,))
+        found = replace(endpoint, findings=(finding,), periods=(period,))
         assert [is_finding(found, cell, "ratio") for cell in (lowest, period)] == marked

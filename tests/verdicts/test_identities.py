@@ -9,7 +9,7 @@ from pytest import approx
 from scipy import stats
 
 import ruvcheck
-from ruvcheck.stats import distributions
+from ruvcheck.core import distributions
 from ruvcheck.stats.strata import label, quantile_edges
 
 ROWS = st.lists(

@@ -113,7 +113,7 @@ def _edges(observed: Observed, settings: Settings) -> Floats:
 
 def _shrinkage(case: Case, overall: Group) -> Shrinkage | None:
     reference, rms = case.reference, overall.observation.rms
-    individual = case.observed.endpoint.residual in ("supplied", "rebuilt") and reference.name != "unit"
+    individual = case.observed.endpoint.residual in ("supplied", "rebuilt") and not reference.traits.unshrunk
     if rms is None or reference.off_scale or not (individual and reference.has_variance):
         return None
     return Shrinkage(sd=100 * (1 - rms), variance=100 * (1 - rms**2))

@@ -90,7 +90,9 @@ class Case:
         """Every edge in use, so that one pass over the rows serves all binnings."""
         if self.summaries_only:
             return self.edges
-        for_trend = strata.edges_at(self.observed.ordered, _TREND_SHARES if self.reference.replayed else ())
+        for_trend = strata.edges_at(
+            self.observed.ordered, _TREND_SHARES if self.reference.traits.replayed else ()
+        )
         return np.array(
             sorted(set(np.concatenate([self.edges, for_trend, *self.other_edges.values()]).tolist()))
         )

@@ -12,7 +12,7 @@ def describe(
 ) -> str:
     if summary.mean is None:
         return "No observations."
-    if reference.name == "none" or reference.off_scale:
+    if reference.traits.raw or reference.off_scale:
         spread = "" if summary.sd is None else f" and SD {figure(summary.sd)}"
         units = "a column that is off scale" if reference.off_scale else "the observations"
         return f"Mean {figure(summary.mean)}{spread}, in the units of {units}, with no target."
@@ -38,7 +38,7 @@ def describe(
 
 def _mean(reference: Reference, summary: Summary, mean: float, found: bool) -> str:
     text, offset = f"Mean {signed(mean)}", summary.offset.estimate if summary.offset else mean
-    if reference.replayed and summary.expected and summary.expected.mean is not None:
+    if reference.traits.replayed and summary.expected and summary.expected.mean is not None:
         text += f", where this model would show {signed(summary.expected.mean)}"
     elif abs(offset - mean) > 0.005:
         text += f", or {signed(offset)} as judged"
@@ -64,7 +64,7 @@ def _spread(reference: Reference, summary: Summary, found: set[str]) -> str:
         text = "A t distribution with ν ≤ 2 has no variance to compare with"
     if reference.by_quantiles:
         text += f"; the squared interquartile range is {times(ratio)} times the model's"
-    elif reference.replayed and summary.expected and summary.expected.variance is not None:
+    elif reference.traits.replayed and summary.expected and summary.expected.variance is not None:
         text += f"; this model would show {times(summary.expected.variance)}, so the ratio is {times(ratio)}"
     elif abs(ratio - summary.variance) > 0.005:
         allowing = {"table": "allowing for shrinkage", "draws": "on the draws"}.get(
@@ -77,7 +77,7 @@ def _spread(reference: Reference, summary: Summary, found: set[str]) -> str:
         return f"{text}: consistent with underestimated variance{established}."
     if ratio >= 1 / reference.limits.ratio:
         return f"{text}: in line with the model."
-    if reference.name == "bound":
+    if reference.traits.excess_only:
         return (
             f"{text}: consistent with overestimated variance, but this cannot be told from shrinkage without "
             "DV, PRED and IPRED, or the model."

@@ -62,7 +62,7 @@ def _groups(
 
 
 def _judged(case: Case, verdicts: Verdicts, index: int, whole: bool) -> dict[str, Any]:
-    if case.reference.name == "none":
+    if case.reference.traits.raw:
         return {}
     pair = (verdicts.overall_offset, verdicts.overall_ratio) if whole else (verdicts.offsets, verdicts.ratios)
     judged = judged_at(*pair, index)

@@ -7,9 +7,9 @@ import polars as pl
 
 from ruvcheck.checks.case import Case
 from ruvcheck.checks.observed import Observed
+from ruvcheck.core.distributions import normal_quantile, normal_tail, residual_quantile
 from ruvcheck.core.records import Quantile
 from ruvcheck.stats import strata
-from ruvcheck.stats.distributions import normal_quantile, normal_tail, residual_quantile
 
 
 def subject_table(case: Case) -> pl.DataFrame:
@@ -55,7 +55,7 @@ def quantiles(case: Case) -> tuple[Quantile, ...]:
     """Evenly spaced on the normal scale, out to the extremes."""
     reference, z = case.reference, case.observed.sample.z
     judged = reference.sample
-    if reference.name in ("replay", "draws"):
+    if reference.traits.replayed or reference.traits.drawn:
         z = judged.z[judged.copy == 0]
     ordered, size = np.sort(z), len(z)
     if size < 3:
@@ -65,7 +65,11 @@ def quantiles(case: Case) -> tuple[Quantile, ...]:
         {min(int(normal_tail(-x) * size), size - 1) for x in np.linspace(edge, -edge, 61).tolist()}
     )
     shares = (np.array(ranks) + 0.5) / size
-    bands = _replayed_bands(case, shares) if reference.replayed else _theoretical_bands(case, shares, ordered)
+    bands = (
+        _replayed_bands(case, shares)
+        if reference.traits.replayed
+        else _theoretical_bands(case, shares, ordered)
+    )
     rows = zip(shares.tolist(), ordered[ranks].tolist(), *bands.tolist(), strict=True)
     return tuple(
         Quantile(probability=p, observed=o, low=low, expected=e, high=high) for p, o, low, e, high in rows
@@ -86,7 +90,7 @@ def _theoretical_bands(case: Case, shares: np.ndarray, ordered: np.ndarray) -> n
     reach = np.outer([-1.96, 0, 1.96], (size * shares * (1 - shares)) ** -0.5)
     limits = 1 / (1 + np.exp(-np.log(shares / (1 - shares)) - reach))
     bands = np.array([[residual_quantile(p, reference.t_df) for p in row] for row in limits.tolist()])
-    if reference.name in ("unit", "draws"):
+    if reference.traits.unshrunk or reference.traits.drawn:
         return bands
     low, high = ordered[size // 4], ordered[-1 - size // 4]
     return (low + high) / 2 + bands * (high - low) / (2 * residual_quantile(0.75, reference.t_df))

@@ -8,16 +8,14 @@ import numpy as np
 from ruvcheck.checks.case import Case, of_overall_scale
 from ruvcheck.checks.code import formula, programs
 from ruvcheck.checks.observed import thinned
-from ruvcheck.core import prose
+from ruvcheck.core import prose, tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.error_model import ErrorModel, sd_per_scale
 from ruvcheck.core.records import Candidate, Group, Remark, Suggestion
 from ruvcheck.core.study import Endpoint
 from ruvcheck.stats.error_fits import Fitted, fit_to_errors, with_both_terms
 
-_PER_TERM = 2.0  # what a second term must gain, as in AIC
 _VANISHED = 0.02
-_CLOSE = 6.0
 
 
 def measured(endpoint: Endpoint, f: Floats) -> tuple[Floats, Floats]:
@@ -99,13 +97,13 @@ def _ranked(
     additive, proportional, combined, power = fits
     simple = min(additive, proportional, key=lambda fit: fit.objective)
     # The form that has just been faulted is no suggestion, so a second term need then gain next to nothing.
-    needed = _VANISHED if faulted(simple) else _PER_TERM
+    needed = _VANISHED if faulted(simple) else tuning.PER_TERM
     usual = combined if combined.objective < simple.objective - needed else simple
     lead = usual.objective - power.objective
     if modes_refound:
-        power_wins = lead > max(_CLOSE, 0.2 * (simple.objective - power.objective))
+        power_wins = lead > max(tuning.POWER_LEAD, 0.2 * (simple.objective - power.objective))
     else:
-        power_wins = lead > _CLOSE and faulted(usual)
+        power_wins = lead > tuning.POWER_LEAD and faulted(usual)
     return (power, usual) if power_wins else (usual, power)
 
 
@@ -152,6 +150,6 @@ def _message(case: Case, candidate: Candidate, unchanged: bool) -> str:
         return (
             f"{text}. IPRED was fitted under the present form, so only a refit can tell what another gains."
         )
-    elif case.reference.name == "bound":
+    elif case.reference.traits.excess_only:
         text += ", which shrinkage has left too low"
     return f"{text}. This is a screen: confirm it by refitting."

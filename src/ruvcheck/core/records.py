@@ -140,6 +140,10 @@ class Remark:
 
     kind: str
     stratum: int | None = None
+    period: int | None = None
+    """For a finding over time: its place among the endpoint's periods, from 0."""
+    group: str | None = None
+    """For a finding on a group: its name."""
     message: str
     size: Interval | None = None
     survival: float | None = None
@@ -252,3 +256,20 @@ class ReplayAccount:
 class Input:
     path: str
     sha256: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One endpoint of a later run, against the first run."""
+
+    endpoint: str
+    run: str
+    message: str
+    cured: tuple[Remark, ...]
+    """The first run's findings that the later run could have shown, and does not."""
+    unsettled: tuple[Remark, ...]
+    """The first run's findings that are gone without a cure: the later run cannot be judged on them, or its
+    estimate is still at least three quarters as large."""
+    remaining: tuple[Remark, ...]
+    """As the later run has them."""
+    new: tuple[Remark, ...]

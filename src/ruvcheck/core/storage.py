@@ -11,6 +11,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 import polars as pl
 
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.migrations import migrate
 
 SCHEMA = 1
 NOT_STORED = {"stored": False}
@@ -78,6 +79,7 @@ def read_document(path: str | PathLike[str], kind: Any) -> Any:
         content = json.loads(path.read_bytes())
         if content["schema"] != SCHEMA:
             raise InputError(f"{path}: has result format {content['schema']!r}; upgrade ruvcheck to open it")
+        migrate(content)
         return restore(kind, content)
     except InputError:
         raise

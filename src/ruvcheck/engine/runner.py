@@ -24,8 +24,8 @@ Solver = Literal["none", "mammillary", "linear", "nonlinear"]
 PRECISION: Mapping[Solver, float] = {"none": 1e-14, "mammillary": 1e-14, "linear": 1e-12, "nonlinear": 1e-8}
 """Relative noise between predictions at nearby random effects."""
 TOLERANCE = 1e-6
-ROUGH, ROUGH_PRECISION = 2e-3, 2.5e-5
-"""The solver's tolerance, and a looser one that still keeps predictions within 0.01 residual SD."""
+LOOSER = {2e-3: 2.5e-5, 1e-4: 1e-6, TOLERANCE: PRECISION["nonlinear"]}
+"""Tolerances that simulation may use, the fastest first, each with the precision that it leaves."""
 
 _MICROSECONDS_PER_RECORD: Mapping[Solver, float] = {
     "none": 0.03,

@@ -1,13 +1,16 @@
 """New studies from a fitted model, under the design of the observed one."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Mask
-from ruvcheck.core.population import Lanes, PopulationModel
+from ruvcheck.core.population import Lanes, PopulationModel, Predict
 
 _REDRAWS = 30
+_ROUGH_SDS = 0.02
 
 
 class Simulated(NamedTuple):
@@ -20,6 +23,19 @@ class Simulated(NamedTuple):
 
 def draw_effects(model: PopulationModel, count: int, rng: np.random.Generator) -> Floats:
     return rng.standard_normal((count, len(model.omega))) @ np.linalg.cholesky(model.omega).T
+
+
+def with_rough(model: PopulationModel, ways: Iterable[tuple[Predict, float]]) -> PopulationModel:
+    """Takes the first way of predicting whose error, on simulated subjects, is lost in the residual SD."""
+    lanes = model.subjects.take(np.linspace(0, len(model.starts) - 2, 200).astype(np.int64))
+    eta = draw_effects(model, len(lanes.subject), np.random.default_rng(0))
+    f, scale = model.at(lanes, eta)
+    for way in ways:
+        with np.errstate(all="ignore"):
+            off = ~(np.abs(way[0](lanes, model.parameters.values, eta)[0] - f) <= _ROUGH_SDS * scale)
+        if (off & np.isfinite(f + scale)).mean() <= 0.001:
+            return replace(model, rough=way)
+    return model
 
 
 def simulate(model: PopulationModel, lanes: Lanes, rng: np.random.Generator) -> Simulated:

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from ruvcheck.app.comparison.changes import Change
 from ruvcheck.core import storage
+from ruvcheck.core.records import Change
 from ruvcheck.report import output
 from ruvcheck.report.output import Place
 from ruvcheck.report.result import EndpointResult, Result

@@ -16,6 +16,7 @@ from ruvcheck.core.records import (
     Check,
     Group,
     Input,
+    Judged,
     Level,
     Period,
     Quantile,
@@ -26,10 +27,12 @@ from ruvcheck.core.records import (
     Stratum,
     Suggestion,
 )
+from ruvcheck.core.traits import TRAITS, Traits
 
 if TYPE_CHECKING:
     from altair import ConcatChart
 
+_OF_CELLS = ("mean_offset", "variance_underestimated", "variance_overestimated")
 _FORMATS = {".json": "json", ".html": "html", ".htm": "html", ".pdf": "pdf", ".docx": "docx"}
 
 
@@ -81,6 +84,20 @@ class EndpointResult:
     run: str = field(default="", compare=False, metadata=storage.NOT_STORED)
     thresholds: dict[str, float] = field(default_factory=dict, compare=False, metadata=storage.NOT_STORED)
     """With `run`, copied from the result that holds this endpoint, so that it can draw itself."""
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.reference]
+
+    def cell_of(self, finding: Remark) -> Judged | None:
+        """The summary whose offset or ratio a finding rests on. None for a trend or a pattern."""
+        if finding.period is not None:
+            return self.periods[finding.period]
+        if finding.group is not None:
+            return next((g.overall.observation for g in self.groups if g.name == finding.group), None)
+        if finding.kind not in _OF_CELLS:
+            return None
+        return (self.overall if finding.stratum is None else self.strata[finding.stratum]).observation
 
     @cached_property
     def observations(self) -> pl.DataFrame | None:

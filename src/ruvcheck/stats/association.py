@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from ruvcheck.core.arrays import Floats, Mask
-from ruvcheck.stats.distributions import t_tail, variance_tail
+from ruvcheck.core.distributions import t_tail, variance_tail
 
 
 def denser_subjects(counts: Floats) -> Mask:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints
-from ruvcheck.stats.distributions import residual_quantile, t_density, t_quantile
+from ruvcheck.core.distributions import residual_quantile, t_density, t_quantile
 from ruvcheck.stats.sample import Sample, deal
 
 

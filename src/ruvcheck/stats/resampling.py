@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats, Mask
-from ruvcheck.stats.distributions import t_quantile, t_tail
+from ruvcheck.core.distributions import t_quantile, t_tail
+from ruvcheck.core.tuning import STUDIES
 from ruvcheck.stats.sample import deal
 
-STUDIES = 4000
 _BLOCKS, _PARTS, _PART_STUDIES = 61, 4, 1000
-_NOISIER = 1.1  # what a standard error may exceed the replicates' by chance
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,9 @@ class Recombination(Jackknife):
         scatter, centre = null - fitted[:, 1:], np.where(defined.any(axis=1), fitted[:, 0], np.nan)
         usable = (defined.mean(axis=1) > 0.9) & np.isfinite(own.observed) & (null.std(axis=1) > 1e-12)
         se, gap = np.fmax(own.se, scatter.std(axis=1)), own.observed - centre
-        discount = _NOISIER / np.maximum(se / null.std(axis=1) if noise is None else noise, _NOISIER)
+        discount = tuning.NOISIER / np.maximum(
+            se / null.std(axis=1) if noise is None else noise, tuning.NOISIER
+        )
         p_low, p_high, band = _extremity(scatter, gap * discount, usable & (subjects > 1))
         return replace(
             own, centre=centre, se=se, p_low=p_low, p_high=p_high, band=band, scatter=scatter.var(axis=1)

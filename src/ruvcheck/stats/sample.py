@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
+from ruvcheck.core.tuning import MAX_BLOCKS
 
 # More subjects than this are dealt into as many blocks. A prime, so that no periodic design lines up.
-MAX_BLOCKS = 997
 
 
 @dataclass(frozen=True, kw_only=True)

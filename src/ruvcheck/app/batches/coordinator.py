@@ -13,11 +13,11 @@ from typing import Any
 from ruvcheck.app import api
 from ruvcheck.app.batches import executors
 from ruvcheck.app.batches.job import Job, Outcome
-from ruvcheck.app.batches.outcome import Batch, Run, Spool
 from ruvcheck.app.batches.search import find_all
 from ruvcheck.app.batches.store import Store
 from ruvcheck.core.errors import InputError
 from ruvcheck.report import output
+from ruvcheck.report.batch_result import Batch, Run, Spool
 from ruvcheck.report.output import Place
 
 

@@ -1,30 +1,12 @@
 """What became of one run's findings in another run, on the same strata."""
 
 import math
-from dataclasses import dataclass
 
 from ruvcheck.core.prose import counted, listed
-from ruvcheck.core.records import Group, Remark
+from ruvcheck.core.records import Change, Group, Remark
 from ruvcheck.report.result import EndpointResult
 
 _STILL_AS_LARGE = 0.75
-
-
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    """One endpoint of a later run, against the first run."""
-
-    endpoint: str
-    run: str
-    message: str
-    cured: tuple[Remark, ...]
-    """The first run's findings that the later run could have shown, and does not."""
-    unsettled: tuple[Remark, ...]
-    """The first run's findings that are gone without a cure: the later run cannot be judged on them, or its
-    estimate is still at least three quarters as large."""
-    remaining: tuple[Remark, ...]
-    """As the later run has them."""
-    new: tuple[Remark, ...]
 
 
 def change_between(before: EndpointResult, after: EndpointResult, run: str) -> Change:
@@ -79,7 +61,7 @@ def _can_show(before: EndpointResult, after: EndpointResult, finding: Remark) ->
         for run in (before, after)
     ]
     judged = _group(after, finding).observation.ratio
-    return bool(judged and judged.low is not None) and (after.reference == "replay" or cut != [False, True])
+    return bool(judged and judged.low is not None) and (after.traits.replayed or cut != [False, True])
 
 
 def _shrank(before: EndpointResult, after: EndpointResult, finding: Remark) -> bool:

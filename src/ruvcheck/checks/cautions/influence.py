@@ -91,21 +91,21 @@ def _caution(
     effects = []
     rest = who.without.variance
     # Where shrinkage leaves next to no variance, an ordinary residual halves it, and that is no news.
-    ordinary = abs(who.z - (who.without.mean or 0)) < 2 and case.reference.name != "none"
+    ordinary = abs(who.z - (who.without.mean or 0)) < 2 and case.reference.traits.has_target
     if rest is not None and rest < variance / 2 and not (ordinary or case.reference.by_quantiles):
         fall = f"from {prose.figure(variance)} to {prose.figure(rest)}"
         effects.append(f"the variance{case.at(index)} falls {fall}")
     # A trend or an overall finding has no stratum, and rests most on the outer ones.
     outer = index in (0, case.count - 1)
     at_stake = [key for key in verdicts.found if key[1] == index or (key[1] is None and outer)]
+    lost: list[Key] = []
     if at_stake:
         own, judged = case.observed.sample, case.fine.sample
         left_out = (
             judged.subject == own.subject[position] if whole_subject else judged.row == own.row[position]
         )
-        effects += [
-            f"{title(case, kind, stratum)} is gone" for kind, stratum, _ in _lost(case, at_stake, left_out)
-        ]
+        lost = _lost(case, at_stake, left_out)
+        effects += [f"{title(case, kind, stratum)} is gone" for kind, stratum, _ in lost]
     if not effects:
         return []
     when = "" if who.time is None else f"time {who.time:g}, "
@@ -117,12 +117,12 @@ def _caution(
     kind = "one_subject" if whole_subject else "one_observation"
     message = f"Without {named}, {prose.listed(effects)}."
     source = f"subject {who.subject}" if whole_subject else f"one observation of subject {who.subject}"
-    carried = "a finding" if effects[-1].endswith("is gone") else "half a stratum's variance"
+    carried = "a finding" if lost else "half a stratum's variance"
     return [Remark(kind=kind, stratum=index, message=message, brief=f"{carried} rests on {source}")]
 
 
 def _lost(case: Case, at_stake: list[Key], left_out: Mask) -> list[Key]:
-    if case.reference.replayed:
+    if case.reference.traits.replayed:
         left_out = left_out & (case.fine.sample.copy == 0)
     remaining = Verdicts.of_rows(case, case.edges, case.fine.cells_without(np.flatnonzero(left_out)))
     return [key for key in at_stake if not remaining.holds(key)]

@@ -5,8 +5,8 @@ import numpy as np
 from ruvcheck.checks.case import Case, Ledger
 from ruvcheck.core import prose
 from ruvcheck.core.arrays import Floats, Ints
+from ruvcheck.core.distributions import residual_quantile
 from ruvcheck.core.records import Remark
-from ruvcheck.stats.distributions import residual_quantile
 from ruvcheck.stats.patterns import run_starts
 
 NAME = "runs of large residuals"
@@ -40,7 +40,7 @@ def judge_runs(case: Case, z: Floats, order: Ints | slice, ledger: Ledger) -> No
 def _beyond_the_reference(case: Case, rows: Ints, copy: Ints) -> Ints:
     """Of the rows at which a run starts in any copy, those that speak of the observed study."""
     copies = case.strata.sample.copies
-    if not case.reference.replayed:
+    if not case.reference.traits.replayed:
         return np.flatnonzero(np.bincount(rows) > copies / 2)  # among draws, a run must show in most
     own = rows[copy == 0]
     usual = len(set(copy[copy > 0].tolist())) > 0.1 * (copies - 1)

@@ -114,7 +114,7 @@ def _traits(case: Case, present: Ints, by: str | None) -> dict[str, pl.Series]:
     traits = {name: study.table[name].gather(records) for name in study.covariates}
     if by is not None and by.lower() not in map(str.lower, traits):
         traits[by] = pl.Series(observed.groups(by)[1][first]).cast(pl.String)
-    if endpoint.dv is not None and endpoint.pred is not None and case.reference.name != "none":
+    if endpoint.dv is not None and endpoint.pred is not None and case.reference.traits.has_target:
         # Against PRED, so that a different schedule alone does not pass for a different response.
         dv, pred = endpoint.dv[first], endpoint.pred[first]
         response = dv - pred if endpoint.logged else (dv - pred) / (np.abs(dv) + np.abs(pred))
@@ -132,11 +132,11 @@ def _residual_links(case: Case, present: Ints, planned: Floats) -> list[tuple[st
         per_row[1] = np.exp(case.strata.by_subject_pooled[2, 0][..., present] / np.maximum(n, 1) / 2)
     mean, square = (reference.resampler.observed(values) for values in per_row)
     dense = denser_subjects(planned)
-    if reference.replayed:
+    if reference.traits.replayed:
         mean = mean - per_row[0][1:].mean(axis=0)
         expected = per_row[1][1:].mean(axis=0)
         square = square / np.where(dense, expected[dense].mean(), expected[~dense].mean())
-    unit = float(np.sqrt(square.mean())) if reference.name == "none" else 1.0
+    unit = float(np.sqrt(square.mean())) if reference.traits.raw else 1.0
 
     links = []
     sparse_mean, dense_mean, p = compare_halves(mean, dense)
@@ -144,7 +144,9 @@ def _residual_links(case: Case, present: Ints, planned: Floats) -> list[tuple[st
         means = f"{prose.signed(dense_mean)} if dense, {prose.signed(sparse_mean)} if sparse"
         links.append((f"its mean residual ({means})", p))
     sparse_square, dense_square, p = compare_halves(square, dense)
-    shrinkage = reference.name in ("bound", "none") and sparse_square < dense_square < limits.ratio * unit**2
+    shrinkage = (
+        reference.traits.excess_only or reference.traits.raw
+    ) and sparse_square < dense_square < limits.ratio * unit**2
     if not shrinkage and max(sparse_square, dense_square) > limits.ratio * min(sparse_square, dense_square):
         sizes = f"{prose.times(dense_square)} if dense, {prose.times(sparse_square)} if sparse"
         links.append((f"the magnitude of its residuals (mean square {sizes})", p))

@@ -38,7 +38,7 @@ def judge_sizes(case: Case, strata: tuple[Stratum, ...], ledger: Ledger) -> None
 
 def judge_censoring(case: Case, strata: tuple[Stratum, ...], ledger: Ledger) -> None:
     reference = case.reference
-    if reference.replayed:
+    if reference.traits.replayed:
         handling = "the replicates are cut by the same rule"
     elif not reference.untruncated:
         handling = "the rest are truncated by an unknown amount, so no finding is made there unless gross"
@@ -98,7 +98,9 @@ def judge_column(case: Case, audit: Audit, ledger: Ledger) -> None:
             f"{source} is off scale: its variance is {size} times that of a "
             f"standardized residual.{also} {cure}"
         )
-    elif endpoint.residual == "supplied" and case.reference.name in ("table", "replay"):
+    elif endpoint.residual == "supplied" and (
+        case.reference.traits.through_pred or case.reference.traits.replayed
+    ):
         messages += [
             f"{source} may be off scale: the pooled ratio is {prose.times(finding.size.estimate)}, and a "
             f"fit leaves it near 1 unless parameters were fixed. {cure}"

@@ -29,7 +29,7 @@ def judge_weighting(case: Case, verdicts: dict[str, Verdicts], ledger: Ledger) -
                 f"{WEIGHTINGS[name]}. {WEIGHTING_NOTE}"
             )
             cautions.append(Remark(kind="weighting_sensitive", stratum=key[1], message=message))
-    if case.reference.name == "none":
+    if case.reference.traits.raw:
         ledger.skip("weighting", "raw residuals have no margin")
     else:
         ledger.note("weighting", f"judged under {prose.listed(verdicts)} weights", cautions, "caution")

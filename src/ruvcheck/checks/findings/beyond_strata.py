@@ -8,11 +8,11 @@ import numpy as np
 from ruvcheck.checks.case import Case, Ledger, interval_at
 from ruvcheck.checks.cautions import large_runs
 from ruvcheck.checks.references.base import Evidence, difference
-from ruvcheck.core import prose
+from ruvcheck.core import prose, tuning
 from ruvcheck.core.arrays import Floats
+from ruvcheck.core.distributions import poisson_tail, residual_quantile, t_tail
 from ruvcheck.core.records import Interval, Remark
 from ruvcheck.stats import patterns
-from ruvcheck.stats.distributions import poisson_tail, residual_quantile, t_tail
 from ruvcheck.stats.patterns import Centred
 from ruvcheck.stats.resampling import Test
 from ruvcheck.stats.sample import deal
@@ -52,7 +52,7 @@ def _least_rows(case: Case) -> int:
 def _is_decorrelated(case: Case) -> bool:
     """Some programs divide CWRES by the SD alone, which leaves a subject's effect in all of them."""
     endpoint = case.observed.endpoint
-    return case.reference.replayed or endpoint.decorrelated
+    return case.reference.traits.replayed or endpoint.decorrelated
 
 
 def _excess(test: Test, margin: float) -> Evidence:
@@ -78,7 +78,7 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
     if not _is_decorrelated(case):
         ledger.skip(name, _NOT_DECORRELATED)
         return 0.0
-    sample, from_table = case.strata.sample, reference.name == "table"
+    sample, from_table = case.strata.sample, reference.traits.through_pred
     # The identity behind the table reference holds between rows too, where its target is 0.
     z, partner = (centred.capped, sample.partner) if from_table else (centred.scaled, None)
     least_rows = _least_rows(case)
@@ -91,7 +91,7 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
     test = reference.resampler.test(values, subjects, least_se=totals[0, :, 0] ** -0.5)
     # Fitted effects pull the correlation below 0, by an amount that only replay can tell exactly.
     evidence = (_excess if reference.shrunken else difference)(test, case.limits.autocorrelation)
-    expected = "at most 0" if reference.name == "bound" else prose.signed(test.centre[0])
+    expected = "at most 0" if reference.traits.excess_only else prose.signed(test.centre[0])
     expected += " once shrinkage is allowed for" * from_table
     measured = f"{prose.interval(_correlation(test), sign=True)}, where a correct model gives {expected}"
     message = (
@@ -119,13 +119,13 @@ def _subject_variance(case: Case, centred: Centred, correlation: float, ledger: 
         allowance = patterns.heterogeneity_from_fitting(own.n[rich], variance)
     values = patterns.subject_heterogeneity(totals)
     test = reference.resampler.test(values, subjects, allowance, noise=1.0)
-    if not reference.replayed:
+    if not reference.traits.replayed:
         # Unlike subjects inflate the jackknife's error, so the test takes the error of like ones.
         like = np.fmin(test.se, 1.1 * patterns.heterogeneity_error(totals[:, 0, 0], subjects[0]))
         test = replace(test, p_high=np.array([t_tail(float(test.gap[0] / like[0]), float(test.df[0]))]))
     # Residuals that go together have sizes that go together, with no difference between subjects.
     correlation = max(correlation, own.intraclass_correlation(), 0.0)
-    evidence = _excess(test, case.limits.subject_cv**2 + 0.6 * correlation**2)
+    evidence = _excess(test, case.limits.subject_cv**2 + tuning.CORRELATION_AS_SPREAD * correlation**2)
     gap, low, high = (
         math.sqrt(max(value[0], 0)) for value in (evidence.estimate, evidence.low, evidence.high)
     )
@@ -155,7 +155,9 @@ def _heavy_tails(case: Case, centred: Centred, ledger: Ledger) -> None:
     totals, subjects = _totals(case, deal(sums))
     values = totals[1] / totals[0]
     test = reference.resampler.test(values, subjects, share, noise=1.0)
-    if not reference.replayed:  # so few rows defeat a t test, so the subjects that have one are counted
+    if (
+        not reference.traits.replayed
+    ):  # so few rows defeat a t test, so the subjects that have one are counted
         struck, chance = np.count_nonzero(beyond), -np.expm1(n * math.log1p(-share)).sum()
         p = poisson_tail(round(struck / sample.copies), chance / sample.copies)
         test = replace(test, p_high=np.array([p]))

@@ -3,12 +3,10 @@
 import math
 
 from ruvcheck.checks.case import Case
-from ruvcheck.checks.references.replay import LEAST_VARIANCE
-from ruvcheck.core import prose
+from ruvcheck.core import prose, tuning
 from ruvcheck.core.records import ALARMS, FAULTS_OF_FIT, Group, Remark, Stratum, Suggestion
 
 SPREAD_KINDS = ("variance_underestimated", "variance_overestimated", "variance_trend")
-_SWAMPED = 5.0  # a variance ratio beyond which "no evidence" would mislead
 
 _PATTERNS = {
     "group_variance": "spread differs between groups",
@@ -47,15 +45,15 @@ def method(case: Case) -> str:
 
 def sharpen(case: Case) -> str | None:
     """What input would give a better reference."""
-    name, study, endpoint = case.reference.name, case.observed.study, case.observed.endpoint
-    if name == "replay":
+    traits, study, endpoint = case.reference.traits, case.observed.study, case.observed.endpoint
+    if traits.replayed:
         return None
     if study.no_replay:
         return f"No replay: {prose.without_replay(study.no_replay)}"
-    if name == "none":
+    if traits.raw:
         return "Give a standardized residual, --sd or --error for a verdict."
     missing = [role.upper() for role in ("dv", "pred", "ipred") if getattr(endpoint, role) is None]
-    if name == "bound" and missing:
+    if traits.excess_only and missing:
         return f"Add {prose.listed(missing)} to allow for shrinkage. For the sharper replay, give {_REPLAY}."
     return f"For the sharper replay, give {_REPLAY}."
 
@@ -78,13 +76,13 @@ def obstacle(case: Case, overall: Group, strata: tuple[Stratum, ...], cautions: 
     if case.unseen.all():
         return "the limit of quantification cuts every stratum"
     expected = overall.observation.expected
-    if case.reference.replayed and expected and (expected.variance or 0) < LEAST_VARIANCE:
+    if case.reference.traits.replayed and expected and (expected.variance or 0) < tuning.LEAST_VARIANCE:
         return "shrinkage is all but complete"
     for caution in cautions:
         if caution.kind in ("one_observation", "one_subject") and caution.stratum is not None:
             stratum = strata[caution.stratum]
             who, ratio = stratum.influential_observation, stratum.observation.ratio
-            if who and ratio and ratio.estimate > _SWAMPED:
+            if who and ratio and ratio.estimate > tuning.SWAMPED:
                 where = case.at(caution.stratum)
                 return f"subject {who.subject} swamps the variance{where}; check row {who.row}"
     return None
@@ -97,7 +95,9 @@ def _hint(case: Case, groups: tuple[Group, ...]) -> str | None:
         ratio = group.observation.ratio
         if ratio is None or ratio.low is None or ratio.high is None:
             continue
-        if ratio.low > margin or (ratio.high < 1 / margin and case.reference.name != "bound" and not unseen):
+        if ratio.low > margin or (
+            ratio.high < 1 / margin and not case.reference.traits.excess_only and not unseen
+        ):
             return f"the variance ratio{case.at(index) if index >= 0 else ''} is {prose.interval(ratio)}"
     return None
 
@@ -111,7 +111,7 @@ def verdict(
     if not findings:
         if hint := _hint(case, groups):
             return f"No finding, but a hint that these data do not establish: {hint}."
-        if case.reference.name == "bound":
+        if case.reference.traits.excess_only:
             return (
                 "No sign of excess spread. Too little spread cannot be told from shrinkage with this input."
             )
@@ -166,7 +166,7 @@ def _spread_clause(case: Case, findings: list[Remark]) -> list[str]:
         ]
     for finding in findings:
         if finding.kind == "variance_trend" and finding.size:
-            rising = finding.size.estimate > (1 if case.reference.replayed else 0)
+            rising = finding.size.estimate > (1 if case.reference.traits.replayed else 0)
             small, large = ("high", "low") if rising else ("low", "high")
             return [
                 f"the model's residual variance is too small at {small} {axis}, relative to {large} {axis}"
@@ -188,7 +188,7 @@ def allowed(case: Case, strata: tuple[Stratum, ...]) -> str | None:
     if not lows or not highs:
         return None
     reach = f"from {prose.times(max(min(lows), 0))} to {prose.times(max(highs))}"
-    if case.reference.name == "bound":
+    if case.reference.traits.excess_only:
         reach = f"{prose.times(max(highs))}, or more where shrinkage hides it"
     return f"No finding is not proof: the intervals still allow a stratum's variance ratio to be {reach}."
 

@@ -47,13 +47,17 @@ def _message(case: Case, verdicts: Verdicts, key: Key, size: Interval) -> str:
         return (
             f"The ratio of observed to model {spread} {'rises' if direction > 0 else 'falls'} with "
             f"{case.observed.axis.name}: {case.reference.trend_unit} from the low end to the high end "
-            f"{prose.interval(size, sign=not case.reference.replayed)}."
+            f"{prose.interval(size, sign=not case.reference.traits.replayed)}."
         )
     message = (
         f"{where}, the model's variance is too {'small' if direction > 0 else 'large'}: observed over model "
         f"{spread} is {prose.interval(size)}."
     )
-    if stratum is None and case.observed.endpoint.residual == "supplied" and case.reference.name != "unit":
+    if (
+        stratum is None
+        and case.observed.endpoint.residual == "supplied"
+        and not case.reference.traits.unshrunk
+    ):
         return f"{message} A fit sets this near 1, so look at the residual column and at fixed parameters."
     return message
 
@@ -118,7 +122,11 @@ def _binning(case: Case, name: str, edges: Floats, verdicts: Verdicts) -> Binnin
             start=shares[index],
             end=shares[index + 1],
             findings=tuple(kind for kind, stratum, _ in verdicts.by_stratum if stratum == index),
-            **(judged_at(verdicts.offsets, verdicts.ratios, index) if case.reference.name != "none" else {}),
+            **(
+                judged_at(verdicts.offsets, verdicts.ratios, index)
+                if case.reference.traits.has_target
+                else {}
+            ),
         )
         for index in range(len(edges) + 1)
     )

@@ -10,7 +10,7 @@ from ruvcheck.checks.groups import summarise
 from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.partition import Partition
 from ruvcheck.checks.references.base import Evidence
-from ruvcheck.core import prose
+from ruvcheck.core import prose, tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.records import Level, Period, Remark
 from ruvcheck.stats import strata
@@ -29,15 +29,23 @@ def judge_time(case: Case, ledger: Ledger) -> tuple[Period, ...]:
         ordered = ordered[: np.searchsorted(ordered, np.inf)]
         edges = strata.quantile_edges(ordered, strata.default_count(len(ordered)))
         if len(edges):
-            periods += _judge_axis(case, name, values, ordered, edges, 1 / len(present), ledger)
+            periods += _judge_axis(case, name, values, ordered, edges, 1 / len(present), len(periods), ledger)
     if not periods:
         ledger.skip("spread and mean over time", "needs 40 observations at different times")
     return tuple(periods)
 
 
 def _judge_axis(
-    case: Case, name: str, values: Floats, ordered: Floats, edges: Floats, share: float, ledger: Ledger
+    case: Case,
+    name: str,
+    values: Floats,
+    ordered: Floats,
+    edges: Floats,
+    share: float,
+    before: int,
+    ledger: Ledger,
 ) -> list[Period]:
+    """`before` counts the periods of the axes already judged."""
     reference = case.reference
     cells = Partition.of(reference, case.planned, values, edges).cells
     offsets, ratios = reference.offsets(cells), reference.ratios(cells)
@@ -49,14 +57,15 @@ def _judge_axis(
             median=float(part[len(part) // 2]),
             last=float(part[-1]),
             n_observations=len(part),
-            **(judged_at(offsets, ratios, index) if reference.name != "none" else {}),
+            **(judged_at(offsets, ratios, index) if reference.traits.has_target else {}),
         )
         for index, part in enumerate(parts)
     ]
     spans = [sorted({period.first, period.last}) for period in periods]
     places = [f"at {name} " + " to ".join(map(prose.figure, span)) for span in spans]
     level = share * reference.level("time ratio")
-    _judge_contrast(case, f"spread over {name}", "time_variance", cells, ratios, places, level, ledger)
+    located = [Remark(kind="time_variance", period=before + i, message="") for i in range(len(periods))]
+    _judge_contrast(case, f"spread over {name}", located, cells, ratios, places, level, ledger)
 
     level = share * reference.level("time mean")
     directions = offsets.directions(level)
@@ -67,7 +76,7 @@ def _judge_axis(
             f"Observations {places[worst]} lie {'above' if size.estimate > 0 else 'below'} the fitted means: "
             f"offset {prose.interval(size, sign=True)} SD. This is not a variance problem."
         )
-        findings.append(Remark(kind="mean_offset", message=message, size=size))
+        findings.append(Remark(kind="mean_offset", period=before + worst, message=message, size=size))
     p = float(np.fmin.reduce(offsets.p))
     if np.isnan(p) or not reference.share:
         ledger.skip(f"mean over {name}", f"the {reference.name} reference cannot judge it here")
@@ -88,7 +97,8 @@ def judge_groups(case: Case, column: str, ledger: Ledger) -> tuple[Level, ...]:
         cells = Partition.of(reference, case.planned, code.astype(np.float64), between).cells
         places = [f"where {column} is {level}" for level in names]
         level = reference.level("group")
-        _judge_contrast(case, name, "group_variance", cells, reference.ratios(cells), places, level, ledger)
+        located = [Remark(kind="group_variance", group=level, message="") for level in names]
+        _judge_contrast(case, name, located, cells, reference.ratios(cells), places, level, ledger)
     present = np.bincount(case.observed.used(code), minlength=len(names)) > 0
     if absent := [level for level, has_rows in zip(names, present, strict=True) if not has_rows]:
         message = f"No uncensored observation is left where {column} is {prose.listed(absent)}."
@@ -109,7 +119,7 @@ def _level(case: Case, name: str, rows: np.ndarray) -> Level:
 def _judge_contrast(
     case: Case,
     name: str,
-    kind: str,
+    located: list[Remark],
     cells: Cells,
     ratios: Evidence,
     places: list[str],
@@ -119,6 +129,7 @@ def _judge_contrast(
     """A finding needs a cell that differs from the others, and that itself departs from the reference.
 
     Under the bound reference shrinkage may differ between cells, so that cell must show an excess.
+    `located` has the kind and the place of a finding in each cell.
     """
     reference = case.reference
     if not reference.share:
@@ -126,9 +137,9 @@ def _judge_contrast(
         return
     contrasts = reference.contrasts(cells)
     # A jackknife overstates a low contrast, and the more so the more cells there are to find one in.
-    confirming = 0.05 if reference.replayed or len(places) == 2 else 0.01
+    confirming = 0.05 if reference.traits.replayed or len(places) == 2 else tuning.CONFIRMING_LEVEL
     departs = (ratios.p < confirming) & (ratios.rising == contrasts.rising)
-    if reference.name == "bound":
+    if reference.traits.excess_only:
         departs &= ratios.matters & (ratios.p < level)
     found = np.flatnonzero(departs & (contrasts.directions(level) != 0))
     findings = []
@@ -141,9 +152,9 @@ def _judge_contrast(
                 f"elsewhere: observed over model variance is {prose.interval(size)}, against "
                 f"{prose.times(others)}."
             )
-            findings.append(Remark(kind=kind, message=message, size=size))
+            findings.append(replace(located[worst], message=message, size=size))
     p = float(np.fmin.reduce(contrasts.p))
-    caveat = "; a difference alone may be shrinkage" if reference.name == "bound" else ""
+    caveat = "; a difference alone may be shrinkage" if reference.traits.excess_only else ""
     ledger.note(
         name,
         f"each of {len(places)} against the others, {prose.p_value(p, level)}{caveat}",

@@ -7,6 +7,7 @@ import numpy as np
 
 from ruvcheck.checks.case import Case
 from ruvcheck.checks.references.base import Evidence, Reference
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.stats.moments import Cells
 from ruvcheck.stats.strata import merging
@@ -117,7 +118,8 @@ class Verdicts:
         between = np.average((offset - np.average(offset, weights=size)) ** 2, weights=size)
         share = between / self.whole.spread[0, 0]
         return bool(
-            share > 0.05 and self.overall_ratio.estimate[0] * (1 - share) < self.reference.limits.ratio
+            share > tuning.OFFSET_SHARE
+            and self.overall_ratio.estimate[0] * (1 - share) < self.reference.limits.ratio
         )
 
     def behind(self, key: Key) -> tuple[Evidence, int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ruvcheck.checks.observed import Observed
 from ruvcheck.core.arrays import Floats
-from ruvcheck.stats.distributions import residual_quantile, variance_tail
+from ruvcheck.core.distributions import residual_quantile, variance_tail
 
 TOO_SMALL, TOO_LARGE = 0.25, 4.0
 

@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Mask
+from ruvcheck.core.distributions import normal_tail, variance_tail
 from ruvcheck.core.settings import Thresholds
-from ruvcheck.stats.distributions import normal_tail, variance_tail
+from ruvcheck.core.traits import TRAITS, Traits
 from ruvcheck.stats.moments import Cells
 from ruvcheck.stats.resampling import Jackknife, Test
 from ruvcheck.stats.sample import Sample
@@ -88,7 +89,6 @@ class Reference:
 
     shrunken: ClassVar[bool] = False
     """Whether fitted effects have changed the residuals in ways that this reference cannot reproduce."""
-    replayed: ClassVar[bool] = False
     trend_unit: ClassVar[str] = "change in ratio"
     levels: ClassVar[dict[str, float]] = {
         "trend": 0.02,
@@ -104,6 +104,10 @@ class Reference:
         "heavy_tails": 0.002,
     }
     """Of each family of tests. They overlap, and margins stop many, so 5% of correct models is the most."""
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.name]
 
     def level(self, *purposes: str) -> float:
         return sum(self.levels[purpose] for purpose in purposes) * self.share * self.limits.false_alarm / 0.05

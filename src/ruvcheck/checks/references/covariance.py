@@ -11,6 +11,7 @@ import numpy as np
 
 from ruvcheck.checks.observed import Observed, thinned
 from ruvcheck.checks.references.base import Evidence, Reference, difference
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.study import Endpoint
 from ruvcheck.stats.moments import Cells
@@ -44,7 +45,7 @@ def fitted_shift(observed: Observed) -> Floats | None:
 
 def _upward_bias(cells: Cells) -> Floats:
     """Between-subject SDs of 0.7 and more raised the ratios of correct models by up to this much."""
-    return np.clip(1.3 * (cells.nonlinearity - 0.4), 0, 0.6 * cells.excess_nonlinearity)
+    return np.clip(tuning.TABLE_UPWARD_BIAS * (cells.nonlinearity - 0.4), 0, 0.6 * cells.excess_nonlinearity)
 
 
 class FromTable(Reference):
@@ -55,14 +56,15 @@ class FromTable(Reference):
         """Under a correct model a mean drifts up towards the proportional SD, so that side has more room."""
         evidence = super().offsets(cells)
         room = self.limits.mean + np.where(evidence.rising, np.minimum(cells.relative_sd, 0.5), 0)
-        room += 0.5 * cells.excess_nonlinearity
+        room += tuning.TABLE_MEAN_ROOM * cells.excess_nonlinearity
         return replace(evidence, matters=np.abs(evidence.estimate) > room, expected=None)
 
     def slack(self, cells: Cells) -> tuple[Floats, Floats]:
         """The identity is exact for linear models only. It errs where effects move a prediction severalfold,
-        and where the SD grows steeply with the prediction. The constants cover its bias in simulated fits."""
+        and where the SD grows steeply with the prediction."""
         proportional_sd = min(cells.relative_sd[cells.context[0] > 0].min(initial=1.0), 0.4)
-        either_way = 0.1 * cells.excess_nonlinearity + 0.6 * proportional_sd**2
+        either_way = tuning.TABLE_PER_NONLINEARITY * cells.excess_nonlinearity
+        either_way += tuning.TABLE_PER_PROPORTIONAL * proportional_sd**2
         return either_way, either_way + _upward_bias(cells)
 
     def ratios(self, cells: Cells) -> Evidence:
@@ -70,7 +72,7 @@ class FromTable(Reference):
         rising = ratio > 1
         test = self.resampler.test(cells.spread, cells.subjects, target=1 + over)
         # The estimate is skewed like a variance: a low one comes with too small a standard error.
-        widened = test.se / np.clip(ratio, 0.25, 1) ** 0.25
+        widened = test.se / np.clip(ratio, 0.25, 1) ** tuning.TABLE_LOW_SKEW
         below = self.resampler.test(cells.spread, cells.subjects, target=1 - under, least_se=widened)
         skew = np.exp(replace(test, se=np.sqrt(2 / self.spread_df(cells))).reach)
         low = np.minimum(ratio - test.reach, ratio / skew) - over

@@ -6,14 +6,10 @@ import numpy as np
 
 from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.references.base import Evidence, Reference, log_of
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.stats import strata
 from ruvcheck.stats.moments import Cells
-
-_PER_NONLINEARITY = 0.2
-_HEAVY_SHORTFALL = 0.35
-"""Under t errors with 3 degrees of freedom, a stratum's variance was typically 0.7."""
-_KURTOSIS_ERRORS, _LOW_VARIANCE = 1.0, 0.8
 
 
 def has_heavy_tails(observed: Observed) -> bool:
@@ -23,16 +19,15 @@ def has_heavy_tails(observed: Observed) -> bool:
     count = np.bincount(label)
     centred = z - (np.bincount(label, z) / count)[label]
     kurtosis = np.mean((centred**2 / (np.bincount(label, centred**2) / count)[label]) ** 2)
-    # A fit with normal errors leaves the variance near 1, so a low one is a hint in itself.
-    errors = _KURTOSIS_ERRORS if z.var() > _LOW_VARIANCE else -_KURTOSIS_ERRORS
+    errors = 1 if z.var() > tuning.CWRES_LOW_VARIANCE else -1
     return observed.endpoint.t_df is not None or bool(kurtosis > 3 + errors * np.sqrt(24 / len(z)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linearised(Reference):
     def slack(self, cells: Cells) -> tuple[Floats, Floats]:
-        above = np.minimum(_PER_NONLINEARITY * cells.excess_nonlinearity, 0.4)
-        return above + _HEAVY_SHORTFALL * self.heavy_tailed, above
+        above = np.minimum(tuning.CWRES_PER_NONLINEARITY * cells.excess_nonlinearity, 0.4)
+        return above + tuning.CWRES_HEAVY_SHORTFALL * self.heavy_tailed, above
 
     def ratios(self, cells: Cells) -> Evidence:
         evidence, (below, above) = super().ratios(cells), self.slack(cells)

@@ -6,22 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from ruvcheck.checks.references.base import Evidence, Reference, difference, log_of, quotient
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.stats.moments import Cells
 from ruvcheck.stats.resampling import Recombination, Test
 
-# A missing term shows at one end of the range, and a wrong power all along it. These are the shares of
-# the rows over which the weights of the end contrasts fall by a factor of e.
-_END_WIDTHS = (0.06, 0.2)
-# Shrinkage this complete leaves residuals that are mostly the tolerance of the search for modes.
-LEAST_VARIANCE = 0.005
-# The times of dropped rows are unknown, so their replay is approximate and counts as this much noisier.
-_UNKNOWN_DESIGN = 1.22
-
 
 class Replay(Reference):
     resampler: Recombination
-    replayed = True
     trend_unit = "fold change"
     levels: ClassVar = {
         **Reference.levels,
@@ -45,13 +37,13 @@ class Replay(Reference):
             evidence = replace(
                 evidence, matters=evidence.matters & ((evidence.low > 1) | (evidence.high < 1))
             )
-        return evidence.untested(test.centre < np.log(LEAST_VARIANCE))
+        return evidence.untested(test.centre < np.log(tuning.LEAST_VARIANCE))
 
     def _spread_test(self, logs: Floats, subjects: Floats, cells: Cells) -> Test:
         """Heavy tails and unlike subjects make every cell's spread noisy; a wrong error model only some."""
         noise = self.resampler.typical_noise(log_of(cells.spread), cells.subjects)
         if self.dropped and self.cut(cells).any():
-            noise = max(noise * _UNKNOWN_DESIGN, _UNKNOWN_DESIGN)
+            noise = max(noise * tuning.UNKNOWN_DESIGN, tuning.UNKNOWN_DESIGN)
         # On the log scale one wild subject would stretch the interval without limit; here it cannot.
         left_out = slice(1, 1 + self.resampler.blocks)
         change = logs[:, left_out] - logs[:, :1]
@@ -61,10 +53,10 @@ class Replay(Reference):
     def trend(self, fine: Cells, rank: Floats, merging: Floats) -> Evidence | None:
         """Spread at the high end over that at the low end, for several shapes of the change between."""
         size = fine.moments[0, :, 0]
-        if (size > 0).sum() < 2 or fine.pooled().spread[0, 0] < LEAST_VARIANCE:
+        if (size > 0).sum() < 2 or fine.pooled().spread[0, 0] < tuning.LEAST_VARIANCE:
             return None
-        from_low = [1 - np.exp(-rank / width) for width in _END_WIDTHS]
-        from_high = [np.exp((rank - 1) / width) for width in _END_WIDTHS]
+        from_low = [1 - np.exp(-rank / width) for width in tuning.END_WIDTHS]
+        from_high = [np.exp((rank - 1) / width) for width in tuning.END_WIDTHS]
         shapes = np.array([rank, *from_low, *from_high])
         shapes = (shapes - shapes.min(axis=1, keepdims=True)) / np.ptp(shapes, axis=1, keepdims=True)
         strata = fine.merge(merging)

@@ -6,27 +6,27 @@ import numpy as np
 
 from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.references.truncation import limit_in_sds, untruncate
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.prose import listed
 from ruvcheck.core.study import Copies
+from ruvcheck.core.traits import TRAITS
 from ruvcheck.inference.replay import Simulation
 from ruvcheck.stats.sample import Sample
-
-_OTHER_MODE = 0.25  # a change in z that no tolerance of a search explains
 
 
 def judged_sample(name: str, observed: Observed, sign: float, shift: Floats | None) -> tuple[Sample, bool]:
     """The residuals that the reference judges, and whether they are corrected for truncation."""
     endpoint = observed.endpoint
     sample = observed.sample if sign > 0 else replace(observed.sample, z=-observed.sample.z)
-    if name == "replay" and endpoint.replicates is not None:
+    if TRAITS[name].replayed and endpoint.replicates is not None:
         return _joined(sample, _sample_of(observed, endpoint.replicates, sign)), False
 
     ipred, sd = (
         None if values is None else observed.used(values) for values in (endpoint.ipred, observed.sd)
     )
-    if name == "draws" and endpoint.draws is not None:
+    if TRAITS[name].drawn and endpoint.draws is not None:
         sample, draws = _sample_of(observed, endpoint.draws, sign), _placed(observed, endpoint.draws)
         ipred, sd = draws.ipred, draws.sd
         if sd is None and ipred is not None and endpoint.dv is not None:
@@ -35,7 +35,7 @@ def judged_sample(name: str, observed: Observed, sign: float, shift: Floats | No
     cut = limit_in_sds(endpoint, sample.row, ipred, sd) if correctable else None
     if cut is not None:
         sample = replace(sample, z=untruncate(sample.z, cut))
-    if name == "table" and shift is not None:
+    if TRAITS[name].through_pred and shift is not None:
         sample = replace(sample, partner=sample.z + observed.used(shift))
     return sample, cut is not None and bool(np.isfinite(cut).any())
 
@@ -45,7 +45,7 @@ def at_better_modes(
 ) -> tuple[Sample, tuple[str, ...]]:
     endpoint, own = observed.endpoint, observed.sample
     z, f = simulation.observed[:, endpoint.model_row][:, own.row]
-    elsewhere = np.bincount(own.subject, np.abs(z - own.z) > _OTHER_MODE, own.subjects) > 0
+    elsewhere = np.bincount(own.subject, np.abs(z - own.z) > tuning.OTHER_MODE, own.subjects) > 0
     if not len(moved := np.flatnonzero(elsewhere[own.subject] & np.isfinite(z))):
         return sample, ()
     sample = replace(sample, z=sample.z.copy(), x=sample.x.copy())
@@ -66,6 +66,8 @@ def _placed(observed: Observed, copies: Copies) -> Copies:
 
 
 def _sample_of(observed: Observed, copies: Copies, sign: float) -> Sample:
+    # Draws share the observed DV, and a replicate has its own.
+    has_own_dv = copies is not observed.endpoint.draws
     copies, axis, h = _placed(observed, copies), observed.axis, observed.endpoint.transform
     z, x = sign * copies.z, axis.values[copies.row]
     if axis.kind == "ipred":
@@ -74,7 +76,7 @@ def _sample_of(observed: Observed, copies: Copies, sign: float) -> Sample:
                 f"{observed.study.name}: strata of IPRED need IPRED in every replicate or draw too"
             )
         x = copies.ipred
-    if axis.kind == "dv" and copies is not observed.endpoint.draws and copies.ipred is not None:
+    if axis.kind == "dv" and has_own_dv and copies.ipred is not None:
         if copies.sd is None:
             raise InputError(
                 f"{observed.study.name}: strata of DV need the residual SD: give --sd or --error"

@@ -22,7 +22,7 @@ from ruvcheck.report.figures import sheets, stratum_figures
 from ruvcheck.report.figures.sheet import Sheet
 
 if TYPE_CHECKING:
-    from ruvcheck.app.comparison.changes import Change
+    from ruvcheck.core.records import Change
     from ruvcheck.report.comparison_result import Comparison
     from ruvcheck.report.result import EndpointResult
 

@@ -95,7 +95,7 @@ def _overview(result: "Result") -> Block:
 
 
 def verdict(endpoint: "EndpointResult") -> Verdict:
-    reference = "no reference" if endpoint.reference == "none" else f"{endpoint.reference} reference"
+    reference = "no reference" if endpoint.traits.raw else f"{endpoint.reference} reference"
     facts = (counted(endpoint.n_observations, "observation"), counted(endpoint.n_subjects, "subject"))
     return Verdict(
         endpoint.status, endpoint.verdict, " · ".join([f"Endpoint {endpoint.name}", *facts, reference])

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from ruvcheck.core.prose import counted, listed
 from ruvcheck.core.records import WEIGHTINGS
+from ruvcheck.core.tuning import MAX_BLOCKS, STUDIES
 from ruvcheck.report.data_frames import summaries
-from ruvcheck.stats.resampling import STUDIES
-from ruvcheck.stats.sample import MAX_BLOCKS
 
 if TYPE_CHECKING:
     from ruvcheck.report.result import EndpointResult, Result
@@ -37,7 +36,7 @@ _WIDENED = {
 def is_individual(endpoint: "EndpointResult") -> bool:
     """Whether the residuals are standardized about individual predictions, and so subject to shrinkage."""
     population = re.search("CWRES|NPD", endpoint.residual_source, re.IGNORECASE)
-    return endpoint.reference not in ("unit", "none") and not population
+    return not (endpoint.traits.unshrunk or endpoint.traits.raw) and not population
 
 
 def paragraph(result: "Result", endpoint: "EndpointResult") -> str:
@@ -50,7 +49,7 @@ def paragraph(result: "Result", endpoint: "EndpointResult") -> str:
         _residuals(endpoint),
         _censoring(endpoint),
         _strata(endpoint),
-        _replay(endpoint, result.seed) if endpoint.reference == "replay" else _REFERENCES[endpoint.reference],
+        _replay(endpoint, result.seed) if endpoint.traits.replayed else _REFERENCES[endpoint.reference],
         *_evidence(endpoint, len(result.endpoints)),
     ]
     if endpoint.suggestion:
@@ -62,7 +61,7 @@ def _residuals(endpoint: "EndpointResult") -> str:
     scale = (
         "" if endpoint.scale == "none" else f", on the {_SCALES.get(endpoint.scale, endpoint.scale)} scale"
     )
-    if endpoint.reference == "none":
+    if endpoint.traits.raw:
         return f"Raw residuals came from {endpoint.residual_source}{scale}."
     defined = ", (observation − individual prediction) / model residual SD," * is_individual(endpoint)
     text = f"Standardized residuals{defined} came from {endpoint.residual_source}{scale}."
@@ -77,7 +76,7 @@ def _censoring(endpoint: "EndpointResult") -> str:
     if not count:
         return ""
     how = ""
-    if endpoint.reference not in ("replay", "none"):
+    if not (endpoint.traits.replayed or endpoint.traits.raw):
         how = "; strata that the limit cuts were judged only as far as their truncation could be allowed for"
     elif endpoint.replay and endpoint.replay.modes:
         how = ", and replicates were censored by the same rule"
@@ -115,7 +114,7 @@ def _replay(endpoint: "EndpointResult", seed: int) -> str:
 
 
 def _evidence(endpoint: "EndpointResult", endpoints: int) -> list[str]:
-    if endpoint.reference == "none":
+    if endpoint.traits.raw:
         return []
     limits, sentences = endpoint.thresholds, []
     if endpoint.n_subjects > 1:
@@ -127,9 +126,9 @@ def _evidence(endpoint: "EndpointResult", endpoints: int) -> list[str]:
     shared = f", shared among {endpoints} endpoints" * (endpoints > 1)
     ratio, mean = limits["ratio"], limits["mean"]
     sizes = f"a variance ratio outside {1 / ratio:.3g} to {ratio:g}, or an offset beyond ±{mean:g} SD"
-    if endpoint.reference == "bound":
+    if endpoint.traits.excess_only:
         sizes = f"a variance above {ratio:g}, or an overall offset beyond ±{1.5 * mean:g} SD"
-    elif endpoint.reference == "table":
+    elif endpoint.traits.through_pred:
         sizes += ", with more room where fitting itself biases these estimates"
     sentences.append(
         "A finding was made under observation weights, and needed both evidence at the level of subjects "

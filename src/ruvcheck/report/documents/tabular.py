@@ -84,10 +84,10 @@ def summary_table(
     endpoint: "EndpointResult", title: str, leading: dict[str, str], rows: Sequence[Row], weighting: str
 ) -> Table:
     sentences = [f"For {WEIGHTINGS[weighting]}.", "Raw residuals keep their units and have no target."]
-    if endpoint.reference != "none":
+    if endpoint.traits.has_target:
         sentences[1:] = [
             "Mean, variance and SD are of the residuals as they stand, to be set beside 0 and 1.",
-            *["Expected are the mean and variance of a correct model."] * (endpoint.reference == "replay"),
+            *["Expected are the mean and variance of a correct model."] * (endpoint.traits.replayed),
             "Offset and variance ratio are against the reference.",
         ]
     if any(isinstance(cell, Cell) and cell.strong for row in rows for cell in row.values()):
@@ -97,13 +97,13 @@ def summary_table(
 
 def summary_row(endpoint: "EndpointResult", group: Group, weighting: str) -> Row:
     summary, marked = getattr(group, weighting), weighting == "observation"
-    raw = endpoint.reference == "none"
+    raw = endpoint.traits.raw
     row: Row = {"Obs.": f"{group.n_observations:,}", "Subjects": f"{group.n_subjects:,}"}
     if group.censored_share >= 0.005:
         row["Censored"] = f"{group.censored_share:.0%}"
     if summary is None:
         return row
-    if endpoint.reference == "replay" and (expected := summary.expected):
+    if endpoint.traits.replayed and (expected := summary.expected):
         row["Expected"] = f"{number(expected.mean, sign=True)}, {number(expected.variance)}"
     return row | {
         "Mean": number(summary.mean, raw, sign=True),
@@ -115,7 +115,7 @@ def summary_row(endpoint: "EndpointResult", group: Group, weighting: str) -> Row
 
 
 def weightings(endpoint: "EndpointResult") -> Table:
-    raw, whole = endpoint.reference == "none", endpoint.overall
+    raw, whole = endpoint.traits.raw, endpoint.overall
     fields = {"Variance": "variance", "Mean square": "mean_square", "Mean absolute": "mean_abs", "RMS": "rms"}
     fields["Mean of RMS"] = "mean_rms"
     rows: list[Row] = [
@@ -137,7 +137,7 @@ def weightings(endpoint: "EndpointResult") -> Table:
 
 
 def weighted_strata(endpoint: "EndpointResult") -> Iterator[Table]:
-    raw, rows = endpoint.reference == "none", []
+    raw, rows = endpoint.traits.raw, []
     for stratum in endpoint.strata:
         row: Row = {"Stratum": stratum.label}
         for field in ("mean", "variance"):
@@ -150,7 +150,7 @@ def weighted_strata(endpoint: "EndpointResult") -> Iterator[Table]:
 
 
 def influence(endpoint: "EndpointResult") -> Iterator[Table]:
-    raw, rows = endpoint.reference == "none", []
+    raw, rows = endpoint.traits.raw, []
     for stratum in endpoint.strata:
         own = stratum.observation
         pairs = (("Observation", stratum.influential_observation), ("Subject", stratum.influential_subject))
@@ -191,7 +191,7 @@ def checks(endpoint: "EndpointResult") -> Table:
 
 
 def subjects(endpoint: "EndpointResult") -> Table:
-    raw, frame = endpoint.reference == "none", endpoint.subjects
+    raw, frame = endpoint.traits.raw, endpoint.subjects
     largest = frame.sort("rms", descending=True, nulls_last=True, maintain_order=True).head(_MOST_SUBJECTS)
     fields = {"Variance": "variance", "Mean absolute": "mean_abs", "RMS": "rms"}
     rows: list[Row] = [

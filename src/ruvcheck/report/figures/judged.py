@@ -1,12 +1,11 @@
 """A mean and a variance ratio against the reference, slot by slot: for strata, periods, groups and runs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ruvcheck.core import prose
-from ruvcheck.core.records import Judged, Period, Summary
+from ruvcheck.core.records import Judged, Summary
 from ruvcheck.report.figures import axes
 from ruvcheck.report.figures.axes import Axis
 from ruvcheck.report.figures.panels import HALF, Panel, Row
@@ -26,7 +25,6 @@ from ruvcheck.report.figures.styles import (
     rule,
     words,
 )
-from ruvcheck.report.kinds import is_over_time
 
 if TYPE_CHECKING:
     from ruvcheck.report.result import EndpointResult
@@ -51,14 +49,9 @@ class Series:
 
 
 def is_finding(endpoint: "EndpointResult", cell: Judged, measure: str) -> bool:
-    """Whether a finding rests on this cell's "offset" or "ratio": it then has that interval as its size."""
-    own = getattr(cell, measure)
-    return own is not None and any(
-        (finding.kind == "mean_offset") == (measure == "offset")
-        # Under a fixed schedule a period can hold the very rows of a stratum, and so have its interval.
-        and is_over_time(finding, endpoint) == isinstance(cell, Period)
-        and finding.size is not None
-        and math.isclose(finding.size.estimate, own.estimate, rel_tol=1e-7)
+    """Whether a finding rests on this cell's "offset" or "ratio"."""
+    return any(
+        (finding.kind == "mean_offset") == (measure == "offset") and endpoint.cell_of(finding) is cell
         for finding in endpoint.findings
     )
 
@@ -68,7 +61,7 @@ def judged_panels(
 ) -> list[Panel]:
     """The mean, then the spread, each where there is something to draw. `pooled`: the last slot is "all"."""
     x, panels = axes.slots(title, labels, HALF), []
-    raw = series[0].endpoint.reference == "none"
+    raw = series[0].endpoint.traits.raw
     names = {"offset": "Mean", "ratio": "Spread"}
     for measure, name in names.items():
         rows = [_rows(part, measure, labels, index, len(series)) for index, part in enumerate(series)]
@@ -88,7 +81,7 @@ def judged_panels(
 
 
 def _rows(series: Series, measure: str, labels: Sequence[Sequence[str]], index: int, count: int) -> list[Row]:
-    width, rows, raw = 0.8 / count, [], series.endpoint.reference == "none"
+    width, rows, raw = 0.8 / count, [], series.endpoint.traits.raw
     for slot, cell in enumerate(series.cells):
         if cell is None:
             continue
@@ -184,7 +177,7 @@ def _among_others(panel: Panel, rows: list[Row], style: Style) -> None:
 
 def reading(endpoint: "EndpointResult") -> str:
     """How to read the panels, for a caption."""
-    if endpoint.reference == "none":
+    if endpoint.traits.raw:
         return "Raw residuals keep their units and have no target."
     limits = endpoint.thresholds
     margins = f"within ±{limits['mean']:g} and from {1 / limits['ratio']:.3g} to {limits['ratio']:g}"

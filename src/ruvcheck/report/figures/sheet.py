@@ -54,7 +54,7 @@ class Sheet:
 
     @property
     def raw(self) -> bool:
-        return self.endpoint.reference == "none"
+        return self.endpoint.traits.raw
 
     @property
     def stratifier(self) -> str | None:

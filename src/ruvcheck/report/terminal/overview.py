@@ -9,7 +9,7 @@ from ruvcheck.report.terminal.columns import Column, Styled, drawn, width_of
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Screen
 
 if TYPE_CHECKING:
-    from ruvcheck.app.batches.outcome import Batch
+    from ruvcheck.report.batch_result import Batch
 
 _MOST_ROWS = 60
 _MOST_ERRORS = 10

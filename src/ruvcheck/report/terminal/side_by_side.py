@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ruvcheck.app.comparison.changes import Change
-from ruvcheck.core.records import Remark
+from ruvcheck.core.records import Change, Remark
 from ruvcheck.report.alarms import alarms
 from ruvcheck.report.kinds import kind_text
 from ruvcheck.report.result import EndpointResult
@@ -76,7 +75,7 @@ def _tables(names: Sequence[str], endpoints: Sequence[EndpointResult], screen: S
     for name, endpoint in zip(names, endpoints, strict=True):
         rows = rows_of(endpoint)
         run = [
-            mean_column(rows, name, endpoint.reference == "none"),
+            mean_column(rows, name, endpoint.traits.raw),
             ratio_column(rows, "variance ratio", name),
         ]
         if len(blocks[-1]) > 1 and width_of([*blocks[-1], *run], screen) > screen.width:

@@ -5,7 +5,6 @@ from dataclasses import astuple, dataclass
 
 from ruvcheck.core.prose import figure, signed, times
 from ruvcheck.core.records import Group, Interval, Moments, Summary
-from ruvcheck.report.kinds import is_over_time
 from ruvcheck.report.result import EndpointResult
 from ruvcheck.report.terminal.columns import Column, Styled, drawn
 from ruvcheck.report.terminal.screen import Screen
@@ -36,7 +35,7 @@ def rows_of(endpoint: EndpointResult, groups: int = 0) -> list[Row]:
 
     def kinds(index: int | None) -> frozenset[str]:
         here = [finding for finding in endpoint.findings if finding.stratum == index]
-        return frozenset(finding.kind for finding in here if not is_over_time(finding, endpoint))
+        return frozenset(finding.kind for finding in here if finding.period is None)
 
     rows = [
         Row(stratum.label.removeprefix(f"{endpoint.stratified_by} "), stratum, kinds(index))
@@ -92,7 +91,7 @@ def ratio_column(rows: list[Row], head: str, over: str) -> Column:
 def strata_table(endpoint: EndpointResult, screen: Screen, groups: int) -> list[str]:
     rows = rows_of(endpoint, groups)
     seen = [row.group.observation for row in rows]
-    raw = endpoint.reference == "none"
+    raw = endpoint.traits.raw
     table = [
         label_column(endpoint, rows, screen),
         Column("obs", [f"{row.group.n_observations:,}" for row in rows]),
@@ -100,7 +99,7 @@ def strata_table(endpoint: EndpointResult, screen: Screen, groups: int) -> list[
         mean_column(rows, "observed", raw),
         Column("var", [_number(summary.variance) for summary in seen], "observed"),
     ]
-    if endpoint.reference == "replay":
+    if endpoint.traits.replayed:
         table += _moments([summary.expected for summary in seen], "expected", raw, spare=2)
     if any(summary.ratio for summary in seen):
         table.append(ratio_column(rows, "(95% interval)", "variance ratio"))

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from ruvcheck.core.arrays import Floats, Ints
+from ruvcheck.core.distributions import normal_tail
 from ruvcheck.core.study import Endpoint
-from ruvcheck.stats.distributions import normal_tail
 from ruvcheck.tables.roles.rows import Records
 
 _LOWEST, _FEWEST = 40, 10

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints
+from ruvcheck.core.distributions import residual_quantile
 from ruvcheck.core.error_model import ErrorModel, sd_per_scale
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.study import ResidualKind
 from ruvcheck.core.transforms import Transform
-from ruvcheck.stats.distributions import residual_quantile
 from ruvcheck.tables import names
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.naming import missing

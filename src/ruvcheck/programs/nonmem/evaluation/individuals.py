@@ -9,8 +9,9 @@ import numpy as np
 from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.core.population import PopulationModel
 from ruvcheck.engine.bound_model import Columns
-from ruvcheck.engine.runner import PRECISION, ROUGH, ROUGH_PRECISION
+from ruvcheck.engine.runner import LOOSER, PRECISION
 from ruvcheck.inference.modes import Modes, with_reach
+from ruvcheck.inference.simulation import with_rough
 from ruvcheck.ir.tree import assigned, assignments, read, written
 from ruvcheck.ir.variance import VARIANCE, slope
 from ruvcheck.programs.nonmem.evaluation.m3 import Likelihoods
@@ -104,7 +105,6 @@ class Evaluation:
         block = np.ix_(effects, effects)
         individual = self.data.individual[rows]
         solver = bound.program.engine.system.solver
-        rough = bound.predictor(rows, self.censoring.changed, ROUGH) if solver == "nonlinear" else None
         model = PopulationModel(
             predict=bound.predictor(rows, self.censoring.changed),
             parameters=bound.parameters,
@@ -118,8 +118,10 @@ class Evaluation:
             interaction=method.interaction or bound.code.density,
             omega_estimated=estimates.matrix("OMEGA", dict.fromkeys(estimates.estimated, 1.0))[block] > 0,
             precision=PRECISION[solver],
-            rough=(rough, ROUGH_PRECISION) if rough else None,
         )
+        if solver == "nonlinear":
+            changed = self.censoring.changed
+            model = with_rough(model, ((bound.predictor(rows, changed, tol), p) for tol, p in LOOSER.items()))
         return with_reach(model)
 
     @cached_property

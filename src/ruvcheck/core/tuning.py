@@ -1,0 +1,56 @@
+"""The constants that were set by trial, each with where it came from.
+
+"Simulated" means the fitted studies of `benchmarks/validation`, on seeds below 1,000; the reported figures
+use seeds from 2,000. `tests/validation/test_tuning.py` shows studies that go wrong without these rules.
+"""
+
+# Replay.
+STUDIES = 4000
+"""Recombined from the replicates: enough for the smallest level of a test, 0.001."""
+MAX_BLOCKS = 997
+"""Of subjects, for the jackknife. A prime, so that no cycle in a study's design lines up with it."""
+NOISIER = 1.1
+"""What a standard error may exceed the replicates' by chance. Simulated, with misfits of other kinds."""
+END_WIDTHS = (0.06, 0.2)
+"""Shares of the rows over which a trend's end contrasts fall by a factor of e. Simulated: a missing term
+shows at one end of the range, and a wrong power all along it."""
+UNKNOWN_DESIGN = 1.22
+"""How much noisier a replay counts where the times of dropped rows are unknown. Simulated, 15% dropped."""
+LEAST_VARIANCE = 0.005
+"""Below it, residuals are mostly the tolerance of the search for modes."""
+OTHER_MODE = 0.25
+"""A change in z that no tolerance of a search explains."""
+
+# The table reference. Each covers the identity's bias in simulated correct models.
+TABLE_UPWARD_BIAS = 1.3
+"""In the ratio, for each unit of nonlinearity: between-subject SDs of 0.7 and more."""
+TABLE_PER_NONLINEARITY = 0.1
+TABLE_PER_PROPORTIONAL = 0.6
+"""Either way in the ratio: for excess nonlinearity, and for the proportional variance."""
+TABLE_MEAN_ROOM = 0.5
+"""In the offset, for excess nonlinearity."""
+TABLE_LOW_SKEW = 0.25
+"""The power of a low ratio by which its standard error is too small."""
+
+# CWRES. Simulated, with large between-subject variances and with t errors.
+CWRES_PER_NONLINEARITY = 0.2
+CWRES_HEAVY_SHORTFALL = 0.35
+"""With 3 degrees of freedom, a stratum's variance was typically 0.7."""
+CWRES_LOW_VARIANCE = 0.8
+"""A fit with normal errors leaves the variance above this, so a lower one hints at heavy tails."""
+
+# Patterns. Simulated.
+CORRELATION_AS_SPREAD = 0.6
+"""The share of a squared correlation that looks like a difference between subjects' variances."""
+CONFIRMING_LEVEL = 0.01
+"""For one of several cells: a jackknife overstates a low contrast."""
+OFFSET_SHARE = 0.05
+"""From this share of the variance, unlike offsets may explain an overall excess."""
+SWAMPED = 5.0
+"""A variance ratio beyond which "no evidence" would mislead, even if one subject carries it."""
+
+# The suggestion, in units of the objective function.
+PER_TERM = 2.0
+"""What a second term must gain, as in AIC."""
+POWER_LEAD = 6.0
+"""What a power model must gain on a combined one. Simulated, with a missing additive term."""
