@@ -218,4 +218,4 @@ def ensured(folder: Path, size: int, name: str) -> Path:
 
 if __name__ == "__main__":
     for wanted in sys.argv[3:]:
-        ensured(Path(sys.argv[1]), int(sys.argv[2]), wanted)
+        ensured(Path(sys.argv[1]), int(sys.argv[2]), Path(wanted).parts[0])

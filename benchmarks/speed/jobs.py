@@ -81,7 +81,12 @@ FEATURES = (
         reference="replay",
     ),
     *(
-        Job(f"replay: {name} effects, with occasions", (name,), sizes=(3000,), reference="replay")
+        Job(
+            f"replay: {name} effects, with occasions",
+            (f"{name}/run1.mod",),
+            sizes=(3000,),
+            reference="replay",
+        )
         for name in ("transit-17", "saturable-11", "saturable-26", "saturable-153")
     ),
     _replay_of("replay: Python function", "TRUTH.predict"),

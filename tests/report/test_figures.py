@@ -1,3 +1,4 @@
+import json
 import math
 import re
 from dataclasses import replace
@@ -166,3 +167,13 @@ def test_a_period_with_a_stratums_rows_does_not_share_its_finding(misfit):
     for finding, marked in ((in_stratum, [True, False]), (over_time, [False, True])):
         found = replace(endpoint, findings=(finding,), periods=(period,))
         assert [is_finding(found, cell, "ratio") for cell in (lowest, period)] == marked
+
+
+def test_a_stored_finding_without_a_place_is_given_its_period(misfit, tmp_path):
+    content = misfit.to_dict()
+    stored = content["endpoints"][0]
+    size = stored["periods"][1]["ratio"]
+    stored["findings"] = [{"kind": "time_variance", "stratum": None, "message": "", "size": size}]
+    (tmp_path / "old.json").write_text(json.dumps(content))
+    endpoint = ruvcheck.load(tmp_path / "old.json").endpoint()
+    assert endpoint.cell_of(endpoint.findings[0]) is endpoint.periods[1]
