@@ -20,7 +20,7 @@ from nonmem.made_up import (
 )
 from scipy import stats
 
-from ruvcheck.checks.code import programs
+from ruvcheck.app.cures import code_by_program
 from ruvcheck.checks.suggestion import measured
 from ruvcheck.core.error_model import ErrorModel
 
@@ -117,7 +117,7 @@ def test_a_fit_to_decimal_logarithms_gets_each_programs_own_units(tmp_path):
 @pytest.mark.parametrize("logged", [False, True])
 def test_code_for_a_table_is_finite_at_a_dose_and_has_the_suggested_sd(records, error, logged):
     endpoint = SimpleNamespace(on_log_scale=logged)
-    block = programs(SimpleNamespace(nonmem_code=None), endpoint, error)["NONMEM"].partition("\n\n")[0]
+    block = code_by_program(SimpleNamespace(nonmem_code=None), endpoint, error)["NONMEM"].partition("\n\n")[0]
     for number, term in enumerate(("ADD_SD", "PROP_SD", "POWER"), 4):
         block = block.replace(term, str(number))
     code = CONTROL[CONTROL.index("$SUB") : CONTROL.index("$ERROR")] + block + "\n$OMEGA 0.1\n$SIGMA 1 FIX\n"

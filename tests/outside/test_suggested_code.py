@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from nonmem.made_up import CONTROL, ERROR, fitted_records, read, write_run
 
-from ruvcheck.checks.code import programs
+from ruvcheck.app.cures import code_by_program
 from ruvcheck.core.error_model import ErrorModel
 
 ERRORS = [
@@ -50,7 +50,7 @@ print(json.dumps(float(values["Y"].diff(eps))))
 
 
 def for_a_table(error, logged):
-    return programs(SimpleNamespace(nonmem_code=None), SimpleNamespace(on_log_scale=logged), error)
+    return code_by_program(SimpleNamespace(nonmem_code=None), SimpleNamespace(on_log_scale=logged), error)
 
 
 @pytest.mark.parametrize(

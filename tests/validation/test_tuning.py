@@ -1,13 +1,18 @@
 """For each tuned rule, a study that is judged rightly with it and wrongly without it."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import ruvcheck
+from benchmarks.validation import designs
 from benchmarks.validation.judge import diagnose
 from benchmarks.validation.studies import fitted_study
+from ruvcheck.checks import suggestion
 from ruvcheck.core import tuning
+from ruvcheck.stats.error_fits import Fitted
 
 RIGHT = {
     "correct": set(),
@@ -52,3 +57,78 @@ def test_opposite_offsets_are_no_excess_of_spread(monkeypatch):
     assert "variance_underestimated" not in kinds(ruvcheck.diagnose(frame).endpoint())
     monkeypatch.setattr(tuning, "OFFSET_SHARE", 1)
     assert "variance_underestimated" in kinds(ruvcheck.diagnose(frame).endpoint())
+
+
+def test_large_effects_under_an_additive_error_are_no_excess(monkeypatch):
+    model = replace(designs.oral(designs.ResidualError(add_sd=0.05)), omega=designs.omega_of(0.8, 0.7, 0.8))
+    # The name seeds the study.
+    monkeypatch.setitem(designs.DESIGNS, "w3", designs.Design("", model, 150, designs.SIX_TIMES))
+    study = fitted_study("w3", seed=8)
+    assert not kinds(diagnose(study, "table"))
+    monkeypatch.setattr(tuning, "TABLE_UPWARD_BIAS", 0)
+    assert kinds(diagnose(study, "table"))
+
+
+def test_one_wild_observation_leaves_no_clear_verdict(monkeypatch):
+    z = np.random.default_rng(1).standard_normal(200)
+    z[7] = 25
+    frame = pl.DataFrame({"ID": np.arange(200) // 5, "PRED": np.tile([1.0, 2, 3, 4, 5], 40), "NPDE": z})
+    assert ruvcheck.diagnose(frame).endpoint().status == "undecided"
+    monkeypatch.setattr(tuning, "SWAMPED", np.inf)
+    assert ruvcheck.diagnose(frame).endpoint().status != "undecided"
+
+
+def test_no_verdict_where_the_effects_absorb_every_residual(monkeypatch):
+    y = np.random.default_rng(0).normal(10, 1, 200)
+    frame = pl.DataFrame({"ID": np.arange(200), "DV": y, "IPRED": 10 + (y - 10) / 1.0004})
+    model = ruvcheck.Model(
+        lambda eta, data: 10 + eta[:, 0], omega=[1.0], error=ruvcheck.ErrorModel(form="additive", add_sd=0.02)
+    )
+    assert ruvcheck.diagnose(frame, model=model).endpoint().status == "undecided"
+    monkeypatch.setattr(tuning, "LEAST_VARIANCE", 1e-300)
+    assert ruvcheck.diagnose(frame, model=model).endpoint().status != "undecided"
+
+
+@pytest.mark.parametrize(
+    ("rule", "objectives", "right", "wrong"),
+    [
+        ("PER_TERM", (50, 0, -1, 0), "proportional", "combined2"),
+        ("POWER_LEAD", (50, 10, 0, -4), "combined2", "power"),
+    ],
+)
+def test_a_small_gain_buys_no_further_term(monkeypatch, rule, objectives, right, wrong):
+    terms = {"additive": {"add_sd": 1}, "proportional": {"prop_sd": 0.1}}
+    terms |= {"combined2": {"add_sd": 1, "prop_sd": 0.1}, "power": {"prop_sd": 0.1, "power": 0.7}}
+    errors = [ruvcheck.ErrorModel(form=form, **values) for form, values in terms.items()]
+    fits = list(map(Fitted, errors, objectives))
+    assert suggestion._ranked(fits, True, lambda fit: False)[0].error.form == right
+    monkeypatch.setattr(tuning, rule, 0)
+    assert suggestion._ranked(fits, True, lambda fit: False)[0].error.form == wrong
+
+
+def test_a_subject_left_in_a_poor_mode_is_judged_at_the_better_one(monkeypatch):
+    """Near −1 and 1 the predictions are almost alike, and the first subject's IPRED is at the wrong one."""
+
+    def predict(eta, data):
+        return 10 + eta[:, 0] ** 2 + 0.3 * eta[:, 0] * np.asarray(data["TIME"])
+
+    rng, time = np.random.default_rng(0), np.tile(np.linspace(-1, 1, 6), 40)
+    y = predict(np.repeat([1.0, *rng.normal(size=39)], 6)[:, None], {"TIME": time}) + rng.normal(0, 0.1, 240)
+    grid = np.linspace(-4, 4, 16001)
+    curves = predict(grid[:, None, None], {"TIME": time[:6]})
+    loss = ((y.reshape(40, 1, 6) - curves) ** 2).sum(axis=2) / 0.01 + grid**2
+    loss[0, grid > 0] = np.inf
+    frame = pl.DataFrame(
+        {"ID": np.arange(240) // 6, "TIME": time, "DV": y, "IPRED": curves[loss.argmin(axis=1)].ravel()}
+    )
+    model = ruvcheck.Model(predict, omega=[1.0], error=ruvcheck.ErrorModel(form="additive", add_sd=0.1))
+    mended = ruvcheck.diagnose(frame, model=model).endpoint().overall.observation.ratio.estimate
+    monkeypatch.setattr(tuning, "OTHER_MODE", np.inf)
+    assert ruvcheck.diagnose(frame, model=model).endpoint().overall.observation.ratio.estimate > mended + 0.1
+
+
+def test_the_ratio_from_a_table_has_room_to_fall_where_effects_are_large(monkeypatch):
+    study = fitted_study("large_omega")
+    wide = diagnose(study, "table").strata[0].observation.ratio
+    monkeypatch.setattr(tuning, "TABLE_PER_NONLINEARITY", 0)
+    assert diagnose(study, "table").strata[0].observation.ratio.high < wide.high - 0.02

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ruvcheck.app.cures import code_by_program
 from ruvcheck.app.sources import read_study
 from ruvcheck.checks.assess import assess
 from ruvcheck.core import storage
@@ -80,7 +81,9 @@ def judge(
     with np.errstate(all="ignore"), ThreadPoolExecutor(1) as beside:
         digests = beside.map(_digest, study.inputs)
         study, simulation = _replayed(study, settings, progress)
-        endpoints = tuple(assess(study, endpoint, settings, simulation) for endpoint in study.endpoints)
+        endpoints = tuple(
+            assess(study, endpoint, settings, simulation, code_by_program) for endpoint in study.endpoints
+        )
     return Result(
         name=study.name,
         program=study.program,

@@ -20,7 +20,7 @@ from ruvcheck.checks.groups import summarise, with_suggested_sd
 from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.partition import Planned
 from ruvcheck.checks.references.choice import choose
-from ruvcheck.checks.suggestion import suggest
+from ruvcheck.checks.suggestion import CodeWriter, suggest
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.records import ALARMS, Group, Remark, ReplayAccount, Shrinkage
 from ruvcheck.core.settings import Settings
@@ -34,7 +34,11 @@ _OFF_OPTIMUM = "The parameters are not at their optimum for these data, so they 
 
 
 def assess(
-    study: Study, endpoint: Endpoint, settings: Settings, simulation: Simulation | None
+    study: Study,
+    endpoint: Endpoint,
+    settings: Settings,
+    simulation: Simulation | None,
+    write_code: CodeWriter,
 ) -> EndpointResult:
     choice = choose(study, endpoint, settings, simulation)
     observed, ledger = choice.observed, Ledger(cautions=faults_of_fit(choice.observed))
@@ -58,7 +62,7 @@ def assess(
     # Any error model would be fitted to the missing doses.
     undosed = any(caution.kind == "no_dose" for caution in ledger.cautions)
     at_fault = any(finding.kind in conclusion.SPREAD_KINDS for finding in findings)
-    if at_fault and not undosed and (suggested := suggest(case, overall, findings)):
+    if at_fault and not undosed and (suggested := suggest(case, overall, findings, write_code)):
         suggestion, strata = suggested[0], with_suggested_sd(case, strata, suggested[1])
     structural = conclusion.offset_dominates(findings, strata)
     undecided = (

@@ -6,16 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from ruvcheck.checks.case import Case, of_overall_scale
-from ruvcheck.checks.code import formula, programs
 from ruvcheck.checks.observed import thinned
 from ruvcheck.core import prose, tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.error_model import ErrorModel, sd_per_scale
 from ruvcheck.core.records import Candidate, Group, Remark, Suggestion
-from ruvcheck.core.study import Endpoint
+from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.stats.error_fits import Fitted, fit_to_errors, with_both_terms
 
 _VANISHED = 0.02
+
+CodeWriter = Callable[[Study, Endpoint, ErrorModel], dict[str, str]]
+"""Gives an error model as text for each program."""
 
 
 def measured(endpoint: Endpoint, f: Floats) -> tuple[Floats, Floats]:
@@ -29,7 +31,9 @@ def measured(endpoint: Endpoint, f: Floats) -> tuple[Floats, Floats]:
     return np.abs(inverse(f)), 2e-5 / (inverse(f + 1e-5) - inverse(f - 1e-5))
 
 
-def suggest(case: Case, overall: Group, findings: list[Remark]) -> tuple[Suggestion, Floats] | None:
+def suggest(
+    case: Case, overall: Group, findings: list[Remark], write_code: CodeWriter
+) -> tuple[Suggestion, Floats] | None:
     """The suggestion, and the SD that it gives each row on the fitted scale. None without DV and IPRED."""
     observed, endpoint = case.observed, case.observed.endpoint
     if endpoint.ipred is None or observed.error is None:
@@ -65,7 +69,7 @@ def suggest(case: Case, overall: Group, findings: list[Remark]) -> tuple[Suggest
         **vars(candidate),
         message=_message(case, candidate, undecidable or faulted(best)),
         alternative=_candidate(other, model is not None) if np.isfinite(other.objective) else None,
-        code=programs(observed.study, endpoint, error),
+        code=write_code(observed.study, endpoint, error),
     )
     return suggestion, error.scale(level) * slope * sd_per_scale(endpoint.t_df)
 
@@ -153,3 +157,14 @@ def _message(case: Case, candidate: Candidate, unchanged: bool) -> str:
     elif case.reference.traits.excess_only:
         text += ", which shrinkage has left too low"
     return f"{text}. This is a screen: confirm it by refitting."
+
+
+def formula(error: ErrorModel) -> str:
+    a, b, c = (f"{value or 0:g}" for value in (error.add_sd, error.prop_sd, error.power))
+    forms = {
+        "additive": a,
+        "proportional": f"{b}·f",
+        "combined2": f"√({a}² + ({b}·f)²)",
+        "power": f"{b}·f^{c}",
+    }
+    return f"SD = {forms[error.form]}"

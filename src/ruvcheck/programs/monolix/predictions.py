@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.programs.monolix import monolix_files
 from ruvcheck.programs.monolix.mlxtran import Project, read_project
 from ruvcheck.programs.monolix.monolix_data import CENSORED, ProjectData, read_data_set
@@ -16,7 +17,7 @@ from ruvcheck.tables.assembly.alignment import align, design_of
 from ruvcheck.tables.fit import Fit, Stack
 from ruvcheck.tables.formats import cells, files, limits
 from ruvcheck.tables.formats.identify import read_table
-from ruvcheck.tables.messages import about, counted
+from ruvcheck.tables.messages import about
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.censoring import piles_up
 from ruvcheck.tables.roles.naming import by_name, named_roles

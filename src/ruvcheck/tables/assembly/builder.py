@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.tables import names
 from ruvcheck.tables.assembly.copies import Versions
@@ -15,7 +16,7 @@ from ruvcheck.tables.assembly.residuals import UnusableError
 from ruvcheck.tables.assembly.stacks import refuse_repeats, stack_from, unstack
 from ruvcheck.tables.fit import Fit
 from ruvcheck.tables.formats import cells
-from ruvcheck.tables.messages import about, counted, listing, shown
+from ruvcheck.tables.messages import about, listing, shown
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.lookalikes import better_subject, settle_roles
 from ruvcheck.tables.roles.naming import counts_rows, find_roles, given_roles, provisional_roles

@@ -7,6 +7,7 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.core.study import Copies, Endpoint
 from ruvcheck.tables import names
 from ruvcheck.tables.assembly.alignment import Design, align, align_some, design_of
@@ -14,7 +15,7 @@ from ruvcheck.tables.assembly.placeholders import placeholders
 from ruvcheck.tables.assembly.residuals import Rule
 from ruvcheck.tables.fit import Stack
 from ruvcheck.tables.formats import cells
-from ruvcheck.tables.messages import about, counted, listing, shown
+from ruvcheck.tables.messages import about, listing, shown
 from ruvcheck.tables.roles.censoring import flagged, under
 from ruvcheck.tables.roles.naming import by_name, missing
 from ruvcheck.tables.roles.rows import Records

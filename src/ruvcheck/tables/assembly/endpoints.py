@@ -8,6 +8,7 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.core.records import Remark
 from ruvcheck.core.study import Endpoint
 from ruvcheck.core.transforms import Transform
@@ -15,7 +16,7 @@ from ruvcheck.tables.assembly.dropped import dropped_limit
 from ruvcheck.tables.assembly.placeholders import placeholders
 from ruvcheck.tables.assembly.residuals import Rule, UnusableError, choose_rule, rival_error
 from ruvcheck.tables.assembly.weights import subject_weights
-from ruvcheck.tables.messages import counted, listing
+from ruvcheck.tables.messages import listing
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.censoring import Censoring, find_censoring, flagged
 from ruvcheck.tables.roles.rows import Records

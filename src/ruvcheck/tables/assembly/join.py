@@ -8,12 +8,13 @@ import polars as pl
 
 from ruvcheck.core.arrays import Ints
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.tables import names
 from ruvcheck.tables.assembly.alignment import align, design_of
 from ruvcheck.tables.fit import Fit
 from ruvcheck.tables.formats import cells, files
 from ruvcheck.tables.formats.identify import read_table
-from ruvcheck.tables.messages import about, counted, listing, shown
+from ruvcheck.tables.messages import about, listing, shown
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.naming import by_name, provisional_roles
 from ruvcheck.tables.roles.rows import Records

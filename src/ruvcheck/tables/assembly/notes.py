@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.core.records import Remark
 from ruvcheck.tables import names
 from ruvcheck.tables.formats import cells
-from ruvcheck.tables.messages import counted, listing
+from ruvcheck.tables.messages import listing
 from ruvcheck.tables.roles.rows import ALL_ZERO, UNFITTED, Records
 
 

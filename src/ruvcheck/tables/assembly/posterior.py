@@ -13,11 +13,12 @@ import polars as pl
 from ruvcheck.core.arrays import Floats, Ints
 from ruvcheck.core.error_model import TERMS, ErrorModel, sd_per_scale
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.tables.fit import Fit, Stack
 from ruvcheck.tables.formats import cells, files, limits
 from ruvcheck.tables.formats.frames import as_frame
 from ruvcheck.tables.formats.identify import HDF5, read_table
-from ruvcheck.tables.messages import about, counted, extra, listing, parsing, shown
+from ruvcheck.tables.messages import about, extra, listing, parsing, shown
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.naming import missing, provisional_roles
 from ruvcheck.tables.roles.rows import Records

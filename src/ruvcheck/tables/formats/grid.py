@@ -10,10 +10,11 @@ import polars as pl
 
 from ruvcheck.core.arrays import Ints, Mask
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.tables import names
 from ruvcheck.tables.fit import Fit
 from ruvcheck.tables.formats.cells import MISSING
-from ruvcheck.tables.messages import counted, listing
+from ruvcheck.tables.messages import listing
 
 TITLE = re.compile(r"\W*TABLE\W+NO\.?\W*(\d*)", re.IGNORECASE)
 HEADER_ROWS = 200

@@ -7,8 +7,9 @@ import polars as pl
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.errors import InputError
+from ruvcheck.core.prose import counted
 from ruvcheck.tables.formats import cells
-from ruvcheck.tables.messages import counted, shown
+from ruvcheck.tables.messages import shown
 from ruvcheck.tables.options import ReadOptions
 from ruvcheck.tables.roles.rows import Records
 

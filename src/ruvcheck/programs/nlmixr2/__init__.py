@@ -1,0 +1,1 @@
+"""nlmixr2: its tables, and error models in its language."""

@@ -1,0 +1,1 @@
+"""Phoenix NLME: its tables."""

@@ -1,0 +1,1 @@
+"""Pumas: its tables."""
