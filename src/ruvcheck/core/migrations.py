@@ -7,11 +7,10 @@ Content = dict[str, Any]
 
 
 def migrate(content: Content) -> None:
-    for result in content.get("results", [content]):
-        for endpoint in result["endpoints"]:
-            for finding in endpoint["findings"]:
-                if "period" not in finding and finding["stratum"] is None and finding["size"]:
-                    _locate(finding, endpoint)
+    for endpoint in content["endpoints"]:
+        for finding in endpoint["findings"]:
+            if "period" not in finding and finding["stratum"] is None and finding["size"]:
+                _locate(finding, endpoint)
 
 
 def _locate(finding: Content, endpoint: Content) -> None:
