@@ -24,7 +24,7 @@ Solver = Literal["none", "mammillary", "linear", "nonlinear"]
 PRECISION: Mapping[Solver, float] = {"none": 1e-14, "mammillary": 1e-14, "linear": 1e-12, "nonlinear": 1e-8}
 """Relative noise between predictions at nearby random effects."""
 TOLERANCE = 1e-6
-LOOSER = {2e-3: 2.5e-5, 1e-4: 1e-6, TOLERANCE: PRECISION["nonlinear"]}
+LOOSER = {2e-2: 2.5e-5, 2e-3: 2.5e-5, 1e-4: 1e-6, TOLERANCE: PRECISION["nonlinear"]}
 """Tolerances that simulation may use, the fastest first, each with the precision that it leaves."""
 
 _MICROSECONDS_PER_RECORD: Mapping[Solver, float] = {

@@ -10,7 +10,7 @@ from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.core.population import Lanes, PopulationModel, Predict
 
 _REDRAWS = 30
-_ROUGH_SDS = 0.02
+_ROUGH_SDS = 0.01
 
 
 class Simulated(NamedTuple):

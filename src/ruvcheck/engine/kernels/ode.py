@@ -100,7 +100,7 @@ def integrate(s: Lane, start: float, span: float) -> None:
         else:
             explicit_step(s, t, h, span - done)
         error = error_norm(s)
-        factor = min(4.0 if s.timed else 6.0, max(0.1, 0.85 * error**-0.2))
+        factor = min(4.0 if s.timed else 6.0, max(0.1, 0.85 / sqrt(sqrt(error))))
         if not error <= 1:
             s.step = h * factor
             if s.step < 1e-20 * span:

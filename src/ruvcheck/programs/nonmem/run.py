@@ -157,7 +157,7 @@ def _stepped_down(outputs: Outputs, model: Code | None, options: ReadOptions, wh
         if comparable and not found.t_df and not _has_listed_shrinkage(outputs, found):
             raise InputError(
                 f"{reason}, and the tables are another run's: their EPS shrinkage is {ours:.1f}%, and the "
-                f"listing's {outputs.listing.eps_shrinkage[0]:.1f}%. RunPaths it again"
+                f"listing's {outputs.listing.eps_shrinkage[0]:.1f}%: run it again"
             )
     try:
         return replace(tabled_study(outputs, options), no_replay=reason)
