@@ -25,7 +25,7 @@ $ERROR
 Y = A(1) + EPS(1)"""
 
 
-@pytest.mark.parametrize("sd", [0.1, 3.0, 100.0])
+@pytest.mark.parametrize("sd", [0.1, 3.0, 1000.0])
 def test_the_solver_is_only_as_loose_as_the_residual_sd_allows(sd):
     rows = [{"TIME": 24 * day + hour, "AMT": 1 * (hour == 0)} for day in range(8) for hour in (0, 23)]
     bound = evaluator(PULSE.replace("+ EPS(1)", f"+ {5 * sd}*EPS(1) + 0*ETA(1)"), rows)
@@ -42,8 +42,8 @@ def test_the_solver_is_only_as_loose_as_the_residual_sd_allows(sd):
         lambda t: 100 * stats.gamma.pdf(t, 81, scale=0.4 / 81) * np.exp(0.1 * (t - 23)), 0, 1
     )
     exact = one[0] * np.cumsum(np.exp(-2.4 * np.arange(8)))
-    np.testing.assert_allclose(model.at(model.subjects, bound.at_zero)[0], exact, atol=0.02 * sd)
-    assert (model.predict is ways[0][0]) == (sd == 100)
+    np.testing.assert_allclose(model.at(model.subjects, bound.at_zero)[0], exact, atol=0.01 * sd)
+    assert (model.predict is ways[0][0]) == (sd == 1000)
 
 
 def test_the_objective_function_is_that_of_the_published_formula(tmp_path):
