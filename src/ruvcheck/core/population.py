@@ -9,6 +9,8 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 
+NORMAL_DF = 1e8
+
 
 @dataclass(frozen=True)
 class Lanes:
@@ -107,11 +109,22 @@ class PopulationModel:
     """Each observation's lower limit of quantification on the fitted scale, or -inf."""
     censored_in_likelihood: bool = False
     """Whether the fit used the probability of lying below the limit (M3), or left such rows out."""
-    t_df: float | None = None
+    t_df: float | Floats | None = None
+    """For all observations, or for each. Among t errors, normal ones have NORMAL_DF."""
+    correlation: tuple[Floats, Ints] | None = None
+    """Each error's correlation with an earlier one of its subject, and how many rows back that one is."""
+    log_jacobian: Floats | float = 0.0
+    """For each subject: what a change of scale adds to the log-likelihood of `y`."""
+    laplace: bool = False
+    """Whether the objective function takes the observed curvature at the modes, and not the expected."""
     interaction: bool = True
     """Whether the fit took the residual scale at the individual's effects, or at effects of 0."""
     omega_estimated: Mask
     """Which elements of OMEGA were estimated. None were in an evaluation run."""
+    effect_numbers: Ints | None = None
+    """Each effect's number in the run, from 1."""
+    same_as: Ints | None = None
+    """For each effect, the one whose covariances it repeats, as an occasion's does; otherwise itself."""
     precision: float = 1e-14
     """Relative noise in the predictions, which sets the step of finite differences."""
     rough: tuple[Predict, float] | None = None
@@ -127,6 +140,14 @@ class PopulationModel:
     def at(self, lanes: Lanes, effects: Floats) -> tuple[Floats, Floats]:
         """`predict` at the model's own parameters."""
         return self.predict(lanes, self.parameters.values, effects)
+
+    def degrees(self, row: Ints) -> float | Floats | None:
+        return self.t_df[row] if isinstance(self.t_df, np.ndarray) else self.t_df
+
+    def sd(self, row: Ints, scale: Floats) -> Floats:
+        """As `sd_per_scale` has it."""
+        nu = self.degrees(row)
+        return scale if nu is None else scale * np.sqrt(nu / np.where(np.greater(nu, 2), nu - 2, nu))
 
     def roughly(self) -> "PopulationModel":
         """Accurate enough to simulate from, but not to be checked against another program's numbers."""

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from ruvcheck.core.transforms import Transform
 
 if TYPE_CHECKING:
     import polars as pl
 
     from ruvcheck.core.arrays import Floats, Ints, Mask
+    from ruvcheck.core.cure import Cures
     from ruvcheck.core.error_model import ErrorModel
     from ruvcheck.core.population import PopulationModel
     from ruvcheck.core.records import Remark
@@ -94,6 +97,14 @@ class Endpoint:
     def on_log_scale(self) -> bool:
         return self.logged or self.transform.name == "log"
 
+    def measured(self, fitted: Floats) -> Floats:
+        """Values of the fitted scale as they were measured, even where the data set holds logarithms."""
+        return np.exp(fitted * self.log_unit) if self.logged else self.transform.inverse(fitted)
+
+    def slope(self, measured: Floats) -> Floats | float:
+        """Of the fitted scale."""
+        return 1 / (measured * self.log_unit) if self.logged else self.transform.slope(measured)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
@@ -119,6 +130,11 @@ class Study:
     """Present only once it has reproduced the fit's predictions."""
     eta: Floats | None = None
     """The fit's random effects under `model`, a row for each of the model's subjects."""
+    uncured: Study | None = None
+    """Where `model` is another with `cures` applied: the study under that other model."""
+    cures: Cures = field(default_factory=dict)
+    objective: float | None = None
+    """The objective function that the program reported."""
     no_replay: str | None = None
     """Why a run's model could not be used, naming the construct and its line."""
     tabled_fault: str | None = None
@@ -131,4 +147,6 @@ class Study:
     """The run names a data set that was not found."""
     nonmem_code: Callable[[Endpoint, ErrorModel], str] | None = None
     """Writes an endpoint's $ERROR block for another error model, in the run's own numbering."""
+    next_model: Callable[[PopulationModel, Cures, Path], str] | None = None
+    """Writes the run's whole model file for that path: with new estimates of `model`, and these cures."""
     notes: tuple[str, ...] = ()

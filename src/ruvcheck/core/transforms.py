@@ -46,6 +46,18 @@ class Transform:
                     return np.where(x >= 0, _box_cox(1 + x, lam), -_box_cox(1 - x, 2 - lam))
         return x
 
+    def slope(self, x: Floats) -> Floats | float:
+        lam, (low, high) = self.lam or 0.0, self.bounds
+        with np.errstate(all="ignore"):
+            match self.name:
+                case "log" | "boxcox":
+                    return x ** (lam - 1)
+                case "logit":
+                    return 1 / (x - low) + 1 / (high - x)
+                case "yeojohnson":
+                    return (1 + np.abs(x)) ** np.where(x >= 0, lam - 1, 1 - lam)
+        return 1.0
+
     def inverse(self, u: Floats) -> Floats:
         lam, (low, high) = self.lam or 0.0, self.bounds
         with np.errstate(all="ignore"):

@@ -63,7 +63,7 @@ def refit(
         start[going] = modes.eta.reshape(len(going), *current.eta.shape)
         gaps = modes.objective.reshape(len(going), -1) - current.objective
         change = gaps[:, sound].sum(axis=1) * subjects / len(chosen)
-        loss = row_loss(wide, lanes, y, censored, modes.f, modes.scale)
+        loss = row_loss(wide, lanes.row, y, censored, modes.f, modes.scale)
         leverage = np.minimum(loss.f_information * modes.f_variance / modes.scale**2, 1.0)
         level = measured(modes.f)[0].reshape(len(going), -1)
         pull = loss.scale_pull(modes.f_variance / modes.scale**2).reshape(len(going), -1)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.population import Lanes, PopulationModel
-from ruvcheck.inference.likelihood import row_loss
+from ruvcheck.inference.likelihood import given_earlier, row_loss, row_values
 
 MAX_ITERATIONS = 60
 _LONGEST_STEP = 2.0  # in population SDs
@@ -95,10 +95,11 @@ class _Search:
         reach = np.ones(shape, bool) if model.reach is None else model.reach[lanes.subject]
         self.axes = np.argsort(~reach, axis=1, kind="stable")[:, : max(reach.sum(axis=1).max(), 1)]
         self.reach = np.take_along_axis(reach, self.axes, axis=1)
-        self.fixed_scale = None if model.interaction else model.at(lanes, np.zeros(shape))[1]
+        every = np.arange(shape[0])
+        self.fixed_scale = None if model.interaction else self.predicted(every, lanes, np.zeros(shape))[1]
         u = np.zeros(shape) if start is None else start @ np.linalg.inv(self.root).T
         u = np.take_along_axis(u, self.axes, axis=1) * self.reach
-        self.best = self.point(np.arange(len(u)), lanes, np.arange(len(y)), u)
+        self.best = self.point(every, lanes, np.arange(len(y)), u)
         self.slope = np.zeros((2, len(y), u.shape[1]))
         self.gradient, self.information = np.zeros_like(u), np.tile(np.eye(u.shape[1]), (len(u), 1, 1))
 
@@ -111,10 +112,17 @@ class _Search:
         np.put_along_axis(whole, self.axes[lane], u, axis=1)
         return whole @ self.root.T
 
+    def predicted(self, lane: Ints, lanes: Lanes, effects: Floats) -> Floats:
+        predicted = self.model.at(lanes, effects)
+        if self.model.correlation is not None:
+            flat = lanes.within(self.lanes.first[lane])
+            predicted = given_earlier(self.model, lanes.row, self.y[flat], self.censored[flat], *predicted)
+        return np.array(predicted)
+
     def point(self, lane: Ints, lanes: Lanes, flat: Ints, u: Floats) -> _Point:
-        f, scale = predicted = np.array(self.model.at(lanes, self.effects(lane, u)))
+        f, scale = predicted = self.predicted(lane, lanes, self.effects(lane, u))
         used = scale if self.fixed_scale is None else self.fixed_scale[flat]
-        rows = row_loss(self.model, lanes, self.y[flat], self.censored[flat], f, used).value
+        rows = row_values(self.model, lanes.row, self.y[flat], self.censored[flat], f, used)
         loss = lanes.total(rows) + (u * u).sum(axis=1) / 2
         return _Point(u, predicted, np.where(np.isfinite(loss), loss, np.inf))
 
@@ -134,18 +142,20 @@ class _Search:
         nudged = self.effects(lane, self.best.u[lane])[own]
         nudged += self.nudge * self.root.T[self.axes[lane[own], axis]]
         if self.reach[lane].all():
-            moved = np.array(self.model.at(lanes.take(own), nudged)).reshape(2, self.reach.shape[1], -1)
+            moved = self.predicted(lane[own], lanes.take(own), nudged).reshape(2, self.reach.shape[1], -1)
         else:
             moved = np.repeat(predicted[:, None], self.reach.shape[1], axis=1)
             if len(own):
-                moved[:, lanes.spread(self.reach[lane]).T] = self.model.at(lanes.take(own), nudged)
+                moved[:, lanes.spread(self.reach[lane]).T] = self.predicted(
+                    lane[own], lanes.take(own), nudged
+                )
         return ((moved - predicted[:, None]) / self.nudge).swapaxes(1, 2)
 
     def quadratic(self, lane: Ints, lanes: Lanes, flat: Ints, slopes: Floats) -> tuple[Floats, Floats]:
         """The loss's gradient and information at the best point."""
         f, scale = self.best.predicted[:, flat]
         used = scale if self.fixed_scale is None else self.fixed_scale[flat]
-        loss = row_loss(self.model, lanes, self.y[flat], self.censored[flat], f, used)
+        loss = row_loss(self.model, lanes.row, self.y[flat], self.censored[flat], f, used)
         of_f, of_scale = slopes
         directions = [(of_f, loss.by_f, loss.f_information)]
         directions += [(of_scale, loss.by_log_scale, loss.scale_information)] * (self.fixed_scale is None)
@@ -234,10 +244,12 @@ def find_modes(
         for own, rows in lanes.alike:
             slope = search.slope[0][rows]
             f_variance[rows] = np.einsum("lri,lri->lr", slope @ covariance[own], slope)
+        eta = search.effects(np.arange(len(best.u)), best.u)
+        f, scale = best.predicted if model.correlation is None else model.at(lanes, eta)
         return Modes(
-            eta=search.effects(np.arange(len(best.u)), best.u),
-            f=best.predicted[0],
-            scale=best.predicted[1],
+            eta=eta,
+            f=f,
+            scale=scale,
             f_variance=f_variance,
             loss=best.loss,
             objective=2 * best.loss + np.linalg.slogdet(search.information)[1],

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
-from ruvcheck.core.error_model import sd_per_scale
 from ruvcheck.core.population import Lanes, PopulationModel
 from ruvcheck.core.study import Copies, Endpoint
-from ruvcheck.inference.likelihood import row_loss
+from ruvcheck.inference.likelihood import given_earlier, row_loss
 from ruvcheck.inference.modes import Modes, find_modes
 from ruvcheck.inference.simulation import draw_effects, simulate
 
@@ -61,7 +60,7 @@ def replay(
     model, rng = model.roughly(), np.random.default_rng(seed)
     subjects = model.subjects
     fitted = _best_modes(model, eta, rng)
-    observed = np.array([(model.y - fitted.f) / (fitted.scale * sd_per_scale(model.t_df)), fitted.f])
+    observed = np.array([(model.y - fitted.f) / model.sd(subjects.row, fitted.scale), fitted.f])
     scores = [_scores(model, subjects, model.y, model.censored, fitted)]
 
     lanes = subjects.repeated(replicates)
@@ -73,7 +72,7 @@ def replay(
         batch, start = lanes.take(chosen), lanes.first[chosen[0]]
         y, censored, true_eta = simulate(model, batch, rng)
         modes = find_modes(model, batch, y, censored, true_eta, _TOLERANCE, _last_step(model))
-        sd = modes.scale * sd_per_scale(model.t_df)
+        sd = model.sd(batch.row, modes.scale)
         lost = censored | batch.spread(~np.isfinite(modes.objective))
         flat[:, start : start + len(y)] = y, np.where(lost, np.nan, (y - modes.f) / sd), modes.f, sd
         scores.append(_scores(model, batch, y, censored, modes))
@@ -121,10 +120,12 @@ def _scores(model: PopulationModel, lanes: Lanes, y: Floats, censored: Mask, mod
 
     def predict(values: Floats) -> tuple[Floats, Floats]:
         f, scale = model.predict(lanes, values, modes.eta)
-        return f, scale if model.interaction else model.predict(lanes, values, 0 * modes.eta)[1]
+        scale = scale if model.interaction else model.predict(lanes, values, 0 * modes.eta)[1]
+        return given_earlier(model, lanes.row, y, censored, f, scale)
 
-    f, scale = (modes.f, modes.scale) if model.interaction else predict(model.parameters.values)
-    loss = row_loss(model, lanes, y, censored, f, scale)
+    as_found = model.interaction and model.correlation is None
+    f, scale = (modes.f, modes.scale) if as_found else predict(model.parameters.values)
+    loss = row_loss(model, lanes.row, y, censored, f, scale)
     leverage, scores = modes.f_variance / scale**2, []
     for index in (index for index, parameter in enumerate(model.parameters) if parameter.estimated):
         moved_f, moved_scale = predict(model.parameters.nudged(index))

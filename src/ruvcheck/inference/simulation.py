@@ -56,6 +56,14 @@ def simulate(model: PopulationModel, lanes: Lanes, rng: np.random.Generator) -> 
 def _draw(model: PopulationModel, lanes: Lanes, rng: np.random.Generator) -> Simulated:
     eta = draw_effects(model, len(lanes.subject), rng)
     f, scale = model.at(lanes, eta)
-    errors = rng.standard_normal(len(f)) if model.t_df is None else rng.standard_t(model.t_df, len(f))
+    nu, limit = model.degrees(lanes.row), model.limit[lanes.row]
+    errors = rng.standard_normal(len(f)) if nu is None else rng.standard_t(nu, len(f))
+    if model.correlation is not None:
+        rho, back = model.correlation[0][lanes.row], model.correlation[1][lanes.row]
+        for place in range(1, lanes.counts.max()):
+            now = lanes.first[lanes.counts > place] + place
+            earlier = now - back[now]
+            carried = np.where(f[earlier] + scale[earlier] * errors[earlier] < limit[earlier], 0.0, rho[now])
+            errors[now] = carried * errors[earlier] + np.sqrt(1 - carried**2) * errors[now]
     y = f + scale * errors
-    return Simulated(y, y < model.limit[lanes.row], eta)
+    return Simulated(y, y < limit, eta)
