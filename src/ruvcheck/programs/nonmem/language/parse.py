@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, reduce
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +137,9 @@ def _verbatim_as_call(line: re.Match[str]) -> str:
 
 @cache
 def _parser() -> Lark:
-    return Lark(Path(__file__).with_name("grammar.lark").read_text("utf-8"), start="block", parser="lalr")
+    """Its tables take a tenth of a small run's time to build, so they are kept with the bytecode."""
+    grammar = Path(__file__).with_name("grammar.lark").read_text("utf-8")
+    return Lark(grammar, start="block", parser="lalr", cache=f"{cache_from_source(__file__)}.lark")
 
 
 def _check_nesting(tree: Any, record: Record) -> None:
