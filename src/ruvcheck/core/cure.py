@@ -1,5 +1,6 @@
 """A change to one endpoint's error model."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -8,6 +9,11 @@ from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.transforms import Transform
 
 FORM_TERMS = {**TERMS, "constant": ("sd",)}
+_BOUNDS = {"power": (-math.inf, math.inf), "lambda": (-math.inf, math.inf), "t_df": (2.0, 500.0)}
+
+
+def bounds_of(term: str) -> tuple[float, float]:
+    return _BOUNDS.get(term, (0.0, math.inf))
 
 
 class Cut(NamedTuple):
@@ -63,6 +69,9 @@ class Cure:
 
     def with_values(self, values: Mapping[str, float]) -> "Cure":
         return replace(self, values={**self.values, **values})
+
+    def without(self, term: str) -> "Cure":
+        return replace(self, values={name: value for name, value in self.values.items() if name != term})
 
     def with_form(self, form: str, values: Mapping[str, float]) -> "Cure":
         old = FORM_TERMS[self.form] if self.form else ()

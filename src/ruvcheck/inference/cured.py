@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
-from ruvcheck.core.cure import FORM_TERMS, Cure, Cures, Cut, Grouping
+from ruvcheck.core.cure import FORM_TERMS, Cure, Cures, Cut, Grouping, bounds_of
 from ruvcheck.core.error_model import TERMS, ErrorModel
 from ruvcheck.core.population import NORMAL_DF, Lanes, Parameter, Parameters, PopulationModel, Predict
 from ruvcheck.core.study import Endpoint, Study
@@ -160,7 +160,7 @@ def cured(model: PopulationModel, parts: Mapping[str, Part], cures: Cures) -> Po
         return under_cures
 
     added = (
-        Parameter(f"{term} {name}", cures[name].values[term], True, -np.inf if term == "power" else 0.0)
+        Parameter(f"{term} {name}", cures[name].values[term], True, *bounds_of(term))
         for name, term in terms
     )
     for name, cure in cures.items():

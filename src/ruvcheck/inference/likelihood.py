@@ -49,7 +49,7 @@ def row_values(
     if censored.any():
         cut = (model.limit[row[censored]] - f[..., censored]) / scale[..., censored]
         counts = model.censored_in_likelihood
-        value[..., censored] = -_log_share(cut, model.degrees(row[censored])) if counts else 0.0
+        value[..., censored] = -log_share(cut, model.degrees(row[censored])) if counts else 0.0
     return value
 
 
@@ -80,7 +80,8 @@ def _t_constant(nu: float | Floats) -> float | Floats:
     return 0.0 if nu >= NORMAL_DF else math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - math.log(nu / 2) / 2
 
 
-def _log_share(cut: Floats, nu: float | Floats | None) -> Floats:
+def log_share(cut: Floats, nu: float | Floats | None) -> Floats:
+    """Of the errors that lie below the cut."""
     from scipy import special
 
     return special.log_ndtr(cut) if nu is None else np.log(special.stdtr(nu, cut))
@@ -92,6 +93,6 @@ def _below_limit(cut: Floats, nu: float | Floats | None) -> list[Floats]:
     else:
         log_density = _t_constant(nu) - (nu + 1) / 2 * np.log1p(cut**2 / nu)
         pull = (nu + 1) * cut / (nu + cut**2)
-    hazard = np.exp(log_density - _log_share(cut, nu)) / math.sqrt(2 * math.pi)
+    hazard = np.exp(log_density - log_share(cut, nu)) / math.sqrt(2 * math.pi)
     curvature = np.clip(hazard * (pull + hazard), 0, 1)
     return [hazard, hazard * cut, curvature, curvature * cut**2]

@@ -74,6 +74,14 @@ def with_reach(model: PopulationModel) -> PopulationModel:
     return replace(model, reach=reach)
 
 
+def axes_of(model: PopulationModel, lanes: Lanes) -> tuple[Ints, Mask]:
+    """Each lane's whitened effects, those that reach it first; and which of them do."""
+    shape = (len(lanes.subject), len(model.omega))
+    reach = np.ones(shape, bool) if model.reach is None else model.reach[lanes.subject]
+    axes = np.argsort(~reach, axis=1, kind="stable")[:, : max(reach.sum(axis=1).max(), 1)]
+    return axes, np.take_along_axis(reach, axes, axis=1)
+
+
 @dataclass
 class _Point:
     """Effects, with flat predictions and scales of shape (2, observations), and each lane's loss."""
@@ -83,7 +91,7 @@ class _Point:
     loss: Floats
 
 
-class _Search:
+class Search:
     """Holds the best point so far. `lane` indexes the batch, and `flat` its observations."""
 
     def __init__(
@@ -92,9 +100,7 @@ class _Search:
         self.model, self.lanes, self.y, self.censored = model, lanes, y, censored
         self.root, self.nudge = np.linalg.cholesky(model.omega).astype(float), math.sqrt(model.precision)
         shape = (len(lanes.subject), len(self.root))
-        reach = np.ones(shape, bool) if model.reach is None else model.reach[lanes.subject]
-        self.axes = np.argsort(~reach, axis=1, kind="stable")[:, : max(reach.sum(axis=1).max(), 1)]
-        self.reach = np.take_along_axis(reach, self.axes, axis=1)
+        self.axes, self.reach = axes_of(model, lanes)
         every = np.arange(shape[0])
         self.fixed_scale = None if model.interaction else self.predicted(every, lanes, np.zeros(shape))[1]
         u = np.zeros(shape) if start is None else start @ np.linalg.inv(self.root).T
@@ -238,7 +244,7 @@ def find_modes(
     under `last_step`. Its variances and objective are then those of the slopes before that step.
     """
     with np.errstate(all="ignore"):
-        search = _Search(model, lanes, y, censored, start)
+        search = Search(model, lanes, y, censored, start)
         converged, best = search.run(tolerance, last_step), search.best
         covariance, f_variance = np.linalg.inv(search.information), np.empty(len(y))
         for own, rows in lanes.alike:

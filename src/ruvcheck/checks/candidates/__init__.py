@@ -1,0 +1,1 @@
+"""Other error models, competing on the marginal likelihood."""

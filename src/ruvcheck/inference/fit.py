@@ -1,0 +1,170 @@
+"""All parameters estimated again, by FOCE or by Laplace's method."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from ruvcheck.core.arrays import Floats
+from ruvcheck.core.cure import Cures
+from ruvcheck.core.population import PopulationModel
+from ruvcheck.inference.coordinates import Covariance, moved, moved_cure
+from ruvcheck.inference.cured import Part, cured
+from ruvcheck.inference.modes import Modes, Search, axes_of, find_modes
+from ruvcheck.stats.minimise import minimise
+
+_TOLERANCE, _MODE_TOLERANCE = 0.005, 1e-3
+_ITERATIONS, _RESTARTS = 200, 3
+_LEAST_CURVATURE = 0.02
+"""Of the expected one. Laplace's objective falls without limit where the observed curvature nears 0."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A model before its cures, the cures, and what they give together."""
+
+    plain: PopulationModel
+    cures: Cures
+    model: PopulationModel
+    modes: Modes
+    objective: float
+    converged: bool = False
+
+
+def evaluate(plain: PopulationModel, parts: Mapping[str, Part], cures: Cures, eta: Floats | None) -> Estimate:
+    """The objective function at these values. Effects that `eta` lacks start at 0."""
+    model = cured(plain, parts, cures)
+    start = np.zeros((len(model.starts) - 1, len(model.omega)))
+    if eta is not None:
+        start[:, : eta.shape[1]] = eta[:, : start.shape[1]]
+    modes = find_modes(model, model.subjects, model.y, model.censored, start, _MODE_TOLERANCE)
+    if not np.isfinite(modes.objective).all() and start.any():
+        start[~np.isfinite(modes.objective)] = 0
+        modes = find_modes(model, model.subjects, model.y, model.censored, start, _MODE_TOLERANCE)
+    with np.errstate(all="ignore"):
+        each = _local(model, modes, modes.u).objective if model.laplace else modes.objective - 2 * model.log_jacobian
+    return Estimate(plain, cures, model, modes, float(each.sum()) if np.isfinite(each).all() else np.inf)
+
+
+def fit(start: Estimate, parts: Mapping[str, Part], tick: Callable[[], None] = lambda: None) -> Estimate:
+    """`tick` is called at each iteration."""
+    best = start
+    with np.errstate(all="ignore"):
+        for _ in range(_RESTARTS):
+            best = _descend(best, parts, tick)
+            # A search that follows the parameters can stay in a mode that has ceased to be the best.
+            fresh = evaluate(best.plain, parts, best.cures, None).modes
+            if (better := fresh.loss < best.modes.loss - 0.01).any():
+                best = evaluate(best.plain, parts, best.cures, np.where(better[:, None], fresh.eta, best.modes.eta))
+            elif best.converged:
+                break
+    return best
+
+
+def _descend(start: Estimate, parts: Mapping[str, Part], tick: Callable[[], None]) -> Estimate:
+    plain, covariance = start.plain, Covariance(start.plain)
+    free = _in_use(start, parts)
+    ends = np.cumsum([len(free), len(covariance), *(len(cure.values) for cure in start.cures.values())])
+
+    def at(x: Floats) -> tuple[PopulationModel, Cures]:
+        own, of_omega, *of_cures, _ = np.split(x, ends)
+        values = plain.parameters.values
+        values[free] = [moved(plain.parameters[i], step) for i, step in zip(free, own.tolist(), strict=True)]
+        pairs = zip(start.cures.items(), of_cures, strict=True)
+        cures = {name: moved_cure(cure, list(cure.values), steps) for (name, cure), steps in pairs}
+        return replace(plain.with_values(values), omega=covariance.moved(of_omega)), cures
+
+    def trial(x: Floats, last: Estimate) -> Estimate:
+        model, cures = at(x)
+        try:
+            return evaluate(model, parts, cures, last.modes.eta)
+        except np.linalg.LinAlgError:
+            return replace(last, objective=np.inf)
+
+    def slopes(x: Floats, here: Estimate) -> Floats:
+        tick()
+        step = _step(plain)
+        nudged = (at(x + unit) for unit in step * np.eye(len(x)))
+        each = _changes(here, [cured(model, parts, cures) for model, cures in nudged]) / step
+        # A forward difference holds half a step's worth of the curvature, which the scatter tells.
+        return each - step / 4 * np.nanvar(each, axis=1, keepdims=True)
+
+    found = minimise(np.zeros(ends[-1]), start, trial, slopes, lambda _: _TOLERANCE, _ITERATIONS)
+    return replace(found.point, converged=found.converged)
+
+
+def _step(model: PopulationModel) -> float:
+    return float(np.clip(model.precision**0.25 / 3, 1e-4, 3e-3))
+
+
+def _in_use(start: Estimate, parts: Mapping[str, Part]) -> list[int]:
+    """The estimated parameters, less those of an error model that a cure has replaced."""
+    estimated = [index for index, parameter in enumerate(start.plain.parameters) if parameter.estimated]
+    if not any(cure.form for cure in start.cures.values()):
+        return estimated
+    model, eta = start.model, start.modes.eta
+    before = np.array(model.at(model.subjects, eta))
+    after = (model.predict(model.subjects, model.parameters.nudged(index), eta) for index in estimated)
+    return [index for index, values in zip(estimated, after, strict=True) if not np.array_equal(before, values)]
+
+
+class _Local(NamedTuple):
+    """For each subject, at given whitened effects."""
+
+    objective: Floats
+    log_determinant: Floats
+    gradient: Floats
+    information: Floats
+
+
+def _local(model: PopulationModel, modes: Modes, u: Floats) -> _Local:
+    whole = np.zeros(modes.eta.shape)
+    np.put_along_axis(whole, modes.axes, u, axis=1)
+    search = Search(model, model.subjects, model.y, model.censored, whole @ np.linalg.cholesky(model.omega).T)
+    search.linearise(np.arange(len(u)))
+    log_determinant = np.linalg.slogdet(search.information)[1]
+    if model.laplace:
+        log_determinant += _observed_over_expected(search)
+    objective = 2 * (search.best.loss - model.log_jacobian) + log_determinant
+    return _Local(objective, log_determinant, search.gradient, search.information)
+
+
+def _observed_over_expected(search: Search) -> Floats:
+    """The log determinant of the loss's second differences, in units of the conditional SDs."""
+    count, size = search.best.u.shape
+    step = max(0.01, 5 * search.model.precision**0.25)
+    axes = step * np.linalg.inv(np.linalg.cholesky(search.information))
+    first, second = np.array(list(combinations_with_replacement(range(size), 2))).T
+    moves = ((axes[:, first] + axes[:, second]) / 2).swapaxes(0, 1)
+    lane = np.tile(np.arange(count), 2 * len(moves))
+    around = search.point(lane, *search.part(lane), np.concatenate(search.best.u + np.vstack([moves, -moves])))
+    along = (around.loss.reshape(2, -1, count).sum(axis=0) - 2 * search.best.loss).T / step**2
+    diagonal, curvature = along[:, first == second], np.zeros((count, size, size))
+    curvature[:, second, first] = 2 * along - (diagonal[:, first] + diagonal[:, second]) / 2
+    curvature[~np.isfinite(curvature).all(axis=(1, 2))] = np.eye(size)
+    return np.log(np.maximum(np.linalg.eigvalsh(curvature), _LEAST_CURVATURE)).sum(axis=1)
+
+
+def _changes(here: Estimate, nearby: list[PopulationModel]) -> Floats:
+    """Each subject's change of objective under each nearby model: shape (models, subjects).
+
+    The modes are not searched again. One step of Newton's method tells where they would go.
+    """
+    modes, step = here.modes, _step(here.model)
+    base = _local(here.model, modes, modes.u)
+    sd = np.einsum("lii->il", base.information) ** -0.5
+    along = [_local(here.model, modes, modes.u + step * np.outer(own, unit)) for own, unit in zip(sd, np.eye(len(sd)), strict=True)]
+    pull = np.array([side.log_determinant - base.log_determinant for side in along]) / (step * sd)
+    curvature = (np.array([side.gradient - base.gradient for side in along]) / (step * sd[..., None])).swapaxes(0, 1)
+    curvature = np.nan_to_num(curvature + curvature.swapaxes(1, 2)) / 2
+    curvature += np.eye(len(sd)) * ~axes_of(here.model, here.model.subjects)[1][:, None]
+    # At a kink the differences tell nothing.
+    unsound = np.linalg.eigvalsh(curvature - _LEAST_CURVATURE * base.information)[:, 0] <= 0
+    inverse = np.linalg.inv(np.where(unsound[:, None, None], base.information, curvature))
+
+    def at_mode(local: _Local) -> Floats:
+        return local.objective - np.einsum("li,lij,lj->l", local.gradient + pull.T, inverse, local.gradient)
+
+    return np.array([at_mode(_local(model, modes, modes.u)) for model in nearby]) - at_mode(base)
