@@ -60,7 +60,7 @@ def _outcome(
         "used": result.reference,
         "any": bool(kinds),
         "spread": bool(kinds & SPREAD),
-        "structure_first": any("structural model first" in step for step in result.next_steps),
+        "structure_first": result.structure_first,
         "kinds": sorted(kinds),
         "cautions": sorted({caution.kind for caution in result.cautions}),
     }

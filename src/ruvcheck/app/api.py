@@ -22,6 +22,7 @@ from ruvcheck.core.study import Study
 from ruvcheck.core.version import __version__
 from ruvcheck.inference.replay import Simulation, default_replicates, replay
 from ruvcheck.report.result import Result
+from ruvcheck.report.wording.endpoint import in_words
 from ruvcheck.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -82,7 +83,8 @@ def judge(
         digests = beside.map(_digest, study.inputs)
         study, simulation = _replayed(study, settings, progress)
         endpoints = tuple(
-            assess(study, endpoint, settings, simulation, code_by_program) for endpoint in study.endpoints
+            in_words(assess(study, endpoint, settings, simulation, code_by_program))
+            for endpoint in study.endpoints
         )
     return Result(
         name=study.name,

@@ -1,4 +1,4 @@
-"""One endpoint, from its observations to its part of the result."""
+"""One endpoint, from its observations to its assessment."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from ruvcheck.checks.cautions.faults import faults_of_fit
 from ruvcheck.checks.cautions.influence import judge_influence
 from ruvcheck.checks.cautions.selection import judge_sampling
 from ruvcheck.checks.cautions.weighting import judge_weighting
-from ruvcheck.checks.findings import conclusion
+from ruvcheck.checks.conclusion import conclude
 from ruvcheck.checks.findings.beyond_strata import judge_patterns
 from ruvcheck.checks.findings.in_strata import judge_strata
 from ruvcheck.checks.findings.splits import judge_groups, judge_time
@@ -22,15 +22,13 @@ from ruvcheck.checks.partition import Planned
 from ruvcheck.checks.references.choice import choose
 from ruvcheck.checks.suggestion import CodeWriter, suggest
 from ruvcheck.core.arrays import Floats
-from ruvcheck.core.records import ALARMS, Group, Remark, ReplayAccount, Shrinkage
+from ruvcheck.core.assessment import Assessment, Fact
+from ruvcheck.core.records import SPREAD_KINDS, Group, ReplayAccount, Shrinkage
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.inference.replay import Simulation
-from ruvcheck.report.result import EndpointResult
 from ruvcheck.stats.resampling import Recombination
 from ruvcheck.stats.strata import default_count, quantile_edges
-
-_OFF_OPTIMUM = "The parameters are not at their optimum for these data, so they are judged as if fixed."
 
 
 def assess(
@@ -39,7 +37,7 @@ def assess(
     settings: Settings,
     simulation: Simulation | None,
     write_code: CodeWriter,
-) -> EndpointResult:
+) -> Assessment:
     choice = choose(study, endpoint, settings, simulation)
     observed, ledger = choice.observed, Ledger(cautions=faults_of_fit(choice.observed))
     case = Case(observed, choice.reference, Planned.of(observed), _edges(observed, settings))
@@ -61,41 +59,30 @@ def assess(
     findings, suggestion = ledger.findings, None
     # Any error model would be fitted to the missing doses.
     undosed = any(caution.kind == "no_dose" for caution in ledger.cautions)
-    at_fault = any(finding.kind in conclusion.SPREAD_KINDS for finding in findings)
+    at_fault = any(finding.kind in SPREAD_KINDS for finding in findings)
     if at_fault and not undosed and (suggested := suggest(case, overall, findings, write_code)):
         suggestion, strata = suggested[0], with_suggested_sd(case, strata, suggested[1])
-    structural = conclusion.offset_dominates(findings, strata)
-    undecided = (
-        None if findings else choice.withheld or conclusion.obstacle(case, overall, strata, ledger.cautions)
-    )
     no_replay = None if replay else study.no_replay
-    alarmed = no_replay or any(caution.kind in ALARMS for caution in ledger.cautions)
-    verdict = conclusion.verdict(case, (overall, *strata), undecided, findings, structural)
-    steps = () if undosed else conclusion.next_steps(findings, suggestion, structural)
-    return EndpointResult(
-        name=endpoint.name,
-        status="findings" if findings else "undecided" if undecided else "alarm" if alarmed else "clear",
-        verdict=conclusion.qualified(verdict, ledger.cautions, no_replay, bool(findings or undecided)),
-        next_steps=(*conclusion.first_steps(ledger.cautions, findings), *steps),
-        n_observations=overall.n_observations,
-        n_subjects=overall.n_subjects,
-        excluded=observed.excluded,
+    return Assessment(
+        study=study,
+        endpoint=endpoint,
+        limits=case.limits,
         reference=case.reference.name,
-        method=conclusion.method(case),
-        sharpen=conclusion.sharpen(case),
+        by_quantiles=case.reference.by_quantiles,
+        has_variance=case.reference.has_variance,
+        off_scale=case.reference.off_scale,
+        conclusion=conclude(case, overall, strata, ledger, choice.withheld, bool(no_replay)),
+        findings=tuple(findings),
+        cautions=tuple(ledger.cautions),
+        checks=tuple(ledger.checks),
+        notes=(*choice.notes, *replay_notes),
+        suggestion=suggestion,
+        excluded=observed.excluded,
         no_replay=no_replay,
-        allowed=None if findings or undecided else conclusion.allowed(case, strata),
-        residual_source=endpoint.residual_source,
-        scale="logged" if endpoint.logged else endpoint.transform.name,
-        t_df=endpoint.t_df,
         stratified_by=None if observed.axis.kind == "none" else observed.axis.name,
         grouped_by=settings.by,
         overall=overall,
         strata=strata,
-        findings=tuple(findings),
-        cautions=tuple(ledger.cautions),
-        suggestion=suggestion,
-        checks=tuple(ledger.checks),
         groups=groups,
         periods=periods,
         binnings=binnings,
@@ -103,7 +90,6 @@ def assess(
         quantiles=points.quantiles(case),
         replay=replay,
         shrinkage=_shrinkage(case, overall),
-        notes=(*endpoint.notes, *choice.notes, *replay_notes),
         subjects=points.subject_table(case),
         rows=partial(points.observation_table, observed, case.edges, settings.by),
     )
@@ -125,7 +111,7 @@ def _shrinkage(case: Case, overall: Group) -> Shrinkage | None:
 
 def _replay_account(
     case: Case, simulation: Simulation | None, ledger: Ledger
-) -> tuple[ReplayAccount | None, tuple[str, ...]]:
+) -> tuple[ReplayAccount | None, tuple[Fact, ...]]:
     resampler = case.reference.resampler
     if not isinstance(resampler, Recombination):
         return None, ()
@@ -136,12 +122,6 @@ def _replay_account(
         conditioned=resampler.conditioned,
     )
     if account.modes:
-        detail = f"{account.unconverged:,} of {account.modes:,} replayed modes did not converge"
-        caution = Remark(kind="unconverged_modes", message=f"{detail}, so the reference is less sure.")
-        ledger.note(
-            "convergence of modes",
-            detail,
-            [caution] * (account.unconverged > 0.02 * account.modes),
-            "caution",
-        )
-    return account, (_OFF_OPTIMUM,) * resampler.off_optimum
+        failures = Fact.of("unconverged_modes", unconverged=account.unconverged, modes=account.modes)
+        ledger.warn_if("convergence of modes", failures, account.unconverged > 0.02 * account.modes)
+    return account, (Fact.of("off_optimum"),) if resampler.off_optimum else ()

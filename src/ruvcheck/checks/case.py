@@ -1,6 +1,7 @@
 """Everything that the checks of one endpoint share, each part computed once."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.partition import Partition, Planned
 from ruvcheck.checks.references.base import Evidence, Reference
 from ruvcheck.core.arrays import Floats, Mask
-from ruvcheck.core.prose import stratum_labels
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.records import Band, Check, Interval, Moments, Remark
 from ruvcheck.core.settings import Thresholds
 from ruvcheck.stats import strata
@@ -37,10 +38,6 @@ class Case:
     @property
     def count(self) -> int:
         return len(self.edges) + 1
-
-    @cached_property
-    def labels(self) -> list[str]:
-        return stratum_labels(self.observed.axis.name, self.edges.tolist())
 
     @cached_property
     def strata(self) -> Partition:
@@ -109,10 +106,6 @@ class Case:
         cells = self.fine.cells.merge(strata.merging(self.fine_edges, self.edges))
         return self.reference.blind(cells)[cells.subjects > 0]
 
-    def at(self, stratum: int | None) -> str:
-        """Where something is, to follow a word in a sentence."""
-        return "" if stratum is None or self.count == 1 else f" at {self.labels[stratum]}"
-
     def shares(self, edges: Floats) -> Floats:
         """The share of observations below each edge, between 0 and 1."""
         return strata.positions(self.observed.ordered, edges) / len(self.observed.ordered)
@@ -120,23 +113,36 @@ class Case:
 
 @dataclass
 class Ledger:
-    """What the checks have to say."""
+    """What the checks have seen. A check's name is its key in a stored result."""
 
-    findings: list[Remark] = field(default_factory=list)
-    cautions: list[Remark] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
+    findings: list[Fact] = field(default_factory=list)
+    cautions: list[Fact | Remark] = field(default_factory=list)
+    checks: list[tuple[Check, Fact]] = field(default_factory=list)
 
-    def note(self, name: str, detail: str, remarks: list[Remark], outcome: str, p: float = math.nan) -> None:
-        (self.findings if outcome == "finding" else self.cautions).extend(remarks)
-        kinds, p_value = tuple(dict.fromkeys(remark.kind for remark in remarks)), number(np.minimum(p, 1.0))
-        outcome = outcome if remarks else "clear"
-        self.checks.append(Check(name=name, outcome=outcome, detail=detail, kinds=kinds, p_value=p_value))
+    def find(self, name: str, measured: Fact, findings: list[Fact], p: float) -> None:
+        self.findings += findings
+        self._enter(name, measured, findings, "finding", number(np.minimum(p, 1.0)))
 
-    def skip(self, name: str, why: str) -> None:
-        self.checks.append(Check(name=name, outcome="not run", detail=why))
+    def warn(self, name: str, measured: Fact, cautions: Sequence[Fact | Remark]) -> None:
+        self.cautions += cautions
+        self._enter(name, measured, cautions, "caution", None)
+
+    def warn_if(self, name: str, measured: Fact, holds: bool) -> None:
+        """For a check whose measurement is itself the caution."""
+        self.warn(name, measured, [measured] if holds else [])
+
+    def skip(self, name: str, why: str, **evidence: Any) -> None:
+        self.checks.append((Check(name=name, outcome="not run"), Fact.of(why, **evidence)))
+
+    def _enter(
+        self, name: str, measured: Fact, raised: Sequence[Fact | Remark], outcome: str, p: float | None
+    ) -> None:
+        kinds = tuple(dict.fromkeys(fact.kind for fact in raised))
+        check = Check(name=name, outcome=outcome if raised else "clear", kinds=kinds, p_value=p)
+        self.checks.append((check, measured))
 
 
-def of_overall_scale(finding: Remark) -> bool:
+def of_overall_scale(finding: Fact) -> bool:
     return finding.stratum is None and finding.kind.endswith("estimated")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ruvcheck.checks.case import Case, judged_at, number
-from ruvcheck.checks.description import describe
 from ruvcheck.checks.findings.verdicts import Verdicts
 from ruvcheck.core.arrays import Floats
+from ruvcheck.core.labels import stratum_labels
 from ruvcheck.core.records import Group, Interval, ResidualSd, Stratum, Summary
 from ruvcheck.stats.summaries import SubjectCells, Weighted
 
@@ -17,12 +17,13 @@ from ruvcheck.stats.summaries import SubjectCells, Weighted
 def summarise(case: Case, verdicts: dict[str, Verdicts]) -> tuple[Group, tuple[Stratum, ...]]:
     (overall,) = _groups(case, case.whole_subjects, verdicts, whole=True)
     bounds = [None, *case.edges.tolist(), None]
+    labels = stratum_labels(case.observed.axis.name, case.edges.tolist())
     strata = tuple(
         Stratum(
             **group,
             lower=bounds[index],
             upper=bounds[index + 1],
-            label=case.labels[index],
+            label=labels[index],
             residual_sd=_residual_sd(case, index, group["observation"].ratio),
         )
         for index, group in enumerate(_groups(case, case.by_subject, verdicts, whole=False))
@@ -44,18 +45,15 @@ def _groups(
             name: _summary(weighted[name], index, _judged(case, verdicts[name], index, whole))
             for name in verdicts
         }
-        counts = {"n_observations": int(rows[index]), "n_subjects": int(subjects[index])}
-        place = None if whole or case.count == 1 else index
-        found = {kind for kind, stratum, _ in main.found if stratum == place}
         groups.append(
             {
-                **counts,
+                "n_observations": int(rows[index]),
+                "n_subjects": int(subjects[index]),
                 "ss_within": float(within[index]),
                 "ss_between": float(between[index]),
                 "custom": None,
                 **summaries,
                 "censored_share": float(censored_share[index]),
-                "description": describe(case.reference, summaries["observation"], found=found, **counts),
             }
         )
     return groups

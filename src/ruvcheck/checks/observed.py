@@ -10,7 +10,7 @@ import polars as pl
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.errors import InputError
-from ruvcheck.core.prose import stratum_labels
+from ruvcheck.core.labels import stratum_labels
 from ruvcheck.core.settings import MAX_GROUPS
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.stats import strata

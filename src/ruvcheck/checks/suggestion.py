@@ -7,14 +7,16 @@ import numpy as np
 
 from ruvcheck.checks.case import Case, of_overall_scale
 from ruvcheck.checks.observed import thinned
-from ruvcheck.core import prose, tuning
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.error_model import ErrorModel, sd_per_scale
-from ruvcheck.core.records import Candidate, Group, Remark, Suggestion
+from ruvcheck.core.records import Candidate, Group, Suggestion
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.stats.error_fits import Fitted, fit_to_errors, with_both_terms
 
 _VANISHED = 0.02
+_SIGNIFICANT_GAIN = 3.84
 
 CodeWriter = Callable[[Study, Endpoint, ErrorModel], dict[str, str]]
 """Gives an error model as text for each program."""
@@ -32,7 +34,7 @@ def measured(endpoint: Endpoint, f: Floats) -> tuple[Floats, Floats]:
 
 
 def suggest(
-    case: Case, overall: Group, findings: list[Remark], write_code: CodeWriter
+    case: Case, overall: Group, findings: list[Fact], write_code: CodeWriter
 ) -> tuple[Suggestion, Floats] | None:
     """The suggestion, and the SD that it gives each row on the fitted scale. None without DV and IPRED."""
     observed, endpoint = case.observed, case.observed.endpoint
@@ -67,7 +69,7 @@ def suggest(
     candidate = _candidate(best, model is not None)
     suggestion = Suggestion(
         **vars(candidate),
-        message=_message(case, candidate, undecidable or faulted(best)),
+        outlook=_outlook(case, candidate.gain, undecidable or faulted(best)),
         alternative=_candidate(other, model is not None) if np.isfinite(other.objective) else None,
         code=write_code(observed.study, endpoint, error),
     )
@@ -126,45 +128,14 @@ def _candidate(fit: Fitted, with_gain: bool) -> Candidate:
         prop_sd=error.prop_sd or 0.0,
         power=error.power,
         gain=-fit.objective if with_gain and np.isfinite(fit.objective) else None,
-        formula=formula(error),
     )
 
 
-def _message(case: Case, candidate: Candidate, unchanged: bool) -> str:
-    endpoint = case.observed.endpoint
-    if unchanged and candidate.gain is not None and candidate.gain < 3.84:
-        return (
-            f"No standard form improves much on the present error model; the best has {candidate.formula}. "
-            "This is a screen: look at the strata, and confirm any change by refitting."
-        )
-    name = {"combined2": "a combined", "additive": "an additive"}.get(candidate.form, f"a {candidate.form}")
-    text = f"Try {name} error model, starting from {candidate.formula}"
-    if endpoint.on_log_scale and candidate.form == "proportional":
-        text = f"Try an additive error on the log scale, starting from SD = {candidate.prop_sd:g}"
-        text += " in natural logarithms" * (endpoint.log_unit != 1)
-    elif endpoint.logged or not endpoint.transform.identity:
-        text += " on the measured scale"
-    if endpoint.t_df is not None:
-        text += ", as the scale of t"
-    if candidate.gain is not None and candidate.gain > 3.84:
-        text += f"; the objective function should fall by about {prose.figure(candidate.gain, 2)}"
-    elif candidate.gain is not None:
-        text += ", though none of the four forms promises much gain"
-    elif unchanged:
-        return (
-            f"{text}. IPRED was fitted under the present form, so only a refit can tell what another gains."
-        )
-    elif case.reference.traits.excess_only:
-        text += ", which shrinkage has left too low"
-    return f"{text}. This is a screen: confirm it by refitting."
-
-
-def formula(error: ErrorModel) -> str:
-    a, b, c = (f"{value or 0:g}" for value in (error.add_sd, error.prop_sd, error.power))
-    forms = {
-        "additive": a,
-        "proportional": f"{b}·f",
-        "combined2": f"√({a}² + ({b}·f)²)",
-        "power": f"{b}·f^{c}",
-    }
-    return f"SD = {forms[error.form]}"
+def _outlook(case: Case, gain: float | None, unchanged: bool) -> str:
+    if gain is not None:
+        if gain > _SIGNIFICANT_GAIN:
+            return "gain"
+        return "no_better" if unchanged else "little_gain"
+    if unchanged:
+        return "needs_refit"
+    return "shrunken" if case.reference.traits.excess_only else "unknown"

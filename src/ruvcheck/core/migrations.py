@@ -8,9 +8,19 @@ Content = dict[str, Any]
 
 def migrate(content: Content) -> None:
     for endpoint in content["endpoints"]:
+        if "residual_kind" not in endpoint:
+            endpoint["residual_kind"] = _residual_kind(endpoint)
         for finding in endpoint["findings"]:
             if "period" not in finding and finding["stratum"] is None and finding["size"]:
                 _locate(finding, endpoint)
+
+
+def _residual_kind(endpoint: Content) -> str:
+    """Earlier releases stored only the words for the source, which do not tell rebuilt from supplied."""
+    source = str(endpoint["residual_source"]).upper()
+    if endpoint["reference"] == "none":
+        return "raw"
+    return "cwres" if "CWRES" in source else "npde" if "NPD" in source else "supplied"
 
 
 def _locate(finding: Content, endpoint: Content) -> None:

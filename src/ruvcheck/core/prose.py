@@ -1,7 +1,7 @@
 """Numbers as they are written in messages."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ruvcheck.core.records import Interval, Remark, Shrinkage
 
@@ -70,16 +70,6 @@ def listed(items: Iterable[str], most: int = 5) -> str:
     if len(names) > most:
         names = [*names[:most], f"{len(names) - most:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def stratum_labels(name: str, edges: Sequence[float]) -> list[str]:
-    """With as many digits as it takes to tell the edges apart."""
-    if not len(edges):
-        return ["all"]
-    digits = next((d for d in range(3, 17) if len({figure(edge, d) for edge in edges}) == len(edges)), 17)
-    marks = [figure(edge, digits) for edge in edges]
-    inner = [f"{name} {marks[index]} to {marks[index + 1]}" for index in range(len(marks) - 1)]
-    return [f"{name} ≤ {marks[0]}", *inner, f"{name} > {marks[-1]}"]
 
 
 def without_replay(reason: str) -> str:

@@ -1,7 +1,13 @@
-"""The parts of a result. They hold plain values, and a number that is undefined is None."""
+"""The parts of a result. They hold plain values, and a number that is undefined is None.
+
+Checks leave the sentences empty, and `report/wording/` fills them in.
+"""
 
 from dataclasses import dataclass
 
+SPREAD_KINDS = ("variance_underestimated", "variance_overestimated", "variance_trend")
+MAIN_KINDS = (*SPREAD_KINDS, "mean_offset")
+"""The kinds of finding that the strata can give."""
 FAULTS_OF_FIT = ("no_dose", "estimation", "error_term")
 ALARMS = (*FAULTS_OF_FIT, "missing_residuals", "residual_scale")
 """The kinds of caution that bear on the whole verdict."""
@@ -75,7 +81,7 @@ class Group:
     custom: Summary | None
     censored_share: float
     """The share of planned rows that are censored, or would be expected under the limit."""
-    description: str
+    description: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +165,7 @@ class Check:
     name: str
     outcome: str
     """"clear", "finding", "caution" or "not run"."""
-    detail: str
+    detail: str = ""
     kinds: tuple[str, ...] = ()
     """Of the findings or cautions that it raised."""
     p_value: float | None = None
@@ -197,7 +203,7 @@ class Sampling:
     densest_share: float
     effective_subjects: float
     sparse_subjects: int
-    description: str
+    description: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,12 +227,15 @@ class Candidate:
     power: float | None
     gain: float | None
     """The expected drop in objective function, other parameters held. Needs the model."""
-    formula: str
+    formula: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Suggestion(Candidate):
-    message: str
+    outlook: str = "unknown"
+    """What a refit promises: "gain", "little_gain", or "no_better" than the present form. Without the model:
+    "needs_refit" as the form is the present one, "shrunken" starting values, or "unknown"."""
+    message: str = ""
     alternative: Candidate | None
     code: dict[str, str]
     """Text to paste, by program."""

@@ -21,6 +21,11 @@ class Traits(NamedTuple):
         """The residuals keep their units."""
         return not self.has_target
 
+    @property
+    def shrunken(self) -> bool:
+        """Fitted effects have changed the residuals in ways that this reference cannot reproduce."""
+        return self.through_pred or self.excess_only
+
 
 TRAITS = {
     "replay": Traits(replayed=True),

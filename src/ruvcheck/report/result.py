@@ -9,24 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ruvcheck.core import storage
+from ruvcheck.core import records, storage
 from ruvcheck.core.errors import InputError
-from ruvcheck.core.records import (
-    Binning,
-    Check,
-    Group,
-    Input,
-    Judged,
-    Level,
-    Period,
-    Quantile,
-    Remark,
-    ReplayAccount,
-    Sampling,
-    Shrinkage,
-    Stratum,
-    Suggestion,
-)
+from ruvcheck.core.records import Judged, Remark
 from ruvcheck.core.traits import TRAITS, Traits
 
 if TYPE_CHECKING:
@@ -46,6 +31,8 @@ class EndpointResult:
     but something is wrong with the fit or its input; or "clear"."""
     verdict: str
     next_steps: tuple[str, ...]
+    structure_first: bool | None = None
+    """Whether those steps put the structural model before the error model. None in an older result."""
     n_observations: int
     n_subjects: int
     excluded: dict[str, int]
@@ -58,25 +45,27 @@ class EndpointResult:
     """Why a model that was at hand could not be replayed."""
     allowed: str | None
     """Without a finding: how large a misfit the intervals still allow."""
+    residual_kind: str = "supplied"
+    """"supplied" or "rebuilt" for individual residuals; otherwise "cwres", "npde" or "raw"."""
     residual_source: str
     scale: str
     """The transform's name, "none", or "logged" where DV and the predictions are logarithms already."""
     t_df: float | None
     stratified_by: str | None
     grouped_by: str | None
-    overall: Group
-    strata: tuple[Stratum, ...]
+    overall: records.Group
+    strata: tuple[records.Stratum, ...]
     findings: tuple[Remark, ...]
     cautions: tuple[Remark, ...]
-    suggestion: Suggestion | None
-    checks: tuple[Check, ...]
-    groups: tuple[Level, ...]
-    periods: tuple[Period, ...]
-    binnings: tuple[Binning, ...]
-    sampling: Sampling
-    quantiles: tuple[Quantile, ...]
-    replay: ReplayAccount | None
-    shrinkage: Shrinkage | None = None
+    suggestion: records.Suggestion | None
+    checks: tuple[records.Check, ...]
+    groups: tuple[records.Level, ...]
+    periods: tuple[records.Period, ...]
+    binnings: tuple[records.Binning, ...]
+    sampling: records.Sampling
+    quantiles: tuple[records.Quantile, ...]
+    replay: records.ReplayAccount | None
+    shrinkage: records.Shrinkage | None = None
     notes: tuple[str, ...]
     subjects: pl.DataFrame = field(compare=False)
     """A row for each subject: subject, n_observations, mean, variance, mean_abs and rms."""
@@ -144,7 +133,7 @@ class Result:
     """The command, or the call, that gives this result."""
     seed: int
     thresholds: dict[str, float]
-    inputs: tuple[Input, ...]
+    inputs: tuple[records.Input, ...]
     estimation: str | None = None
     """The method, and the step, that the estimates come from."""
     notes: tuple[str, ...]

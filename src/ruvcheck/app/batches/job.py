@@ -12,6 +12,7 @@ NO_ENDPOINT: dict[str, Any] = {
     "findings": (),
     "cautions": (),
     "alarms": (),
+    "other_alarms": (),
     "deciding": (),
     "caveats": (),
 }
@@ -61,7 +62,8 @@ def carry_out(job: Job) -> Outcome:
             "endpoint": endpoint.name,
             "findings": [finding.kind for finding in endpoint.findings],
             "cautions": [caution.kind for caution in endpoint.cautions],
-            "alarms": alarms.brief_alarms(endpoint),
+            "alarms": alarms.brief_alarms(endpoint.cautions, endpoint.no_replay),
+            "other_alarms": alarms.alarms_beyond_verdict(endpoint),
             "deciding": briefs(alarms.deciding_cautions(endpoint)),
             "caveats": briefs(alarms.other_cautions(endpoint)),
             "suggestion": endpoint.suggestion.formula if endpoint.suggestion else None,

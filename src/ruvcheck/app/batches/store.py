@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ruvcheck.app.batches.job import Job, Outcome
+from ruvcheck.app.batches.job import NO_ENDPOINT, Job, Outcome
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.version import __version__
 from ruvcheck.report import output
@@ -29,7 +29,7 @@ def default_folder() -> Path:
 
 
 class Store:
-    """An entry is keyed on the run, the options and the version, and holds while the run's files do."""
+    """An entry is keyed on the run, its options, the version and a row's fields, and holds while files do."""
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         self._folder = default_folder() if folder is None else Path(folder)
@@ -62,7 +62,7 @@ class Store:
             output.write_file(self._place(job), json.dumps(entry))
 
     def _place(self, job: Job) -> Path:
-        key = (__version__, job.folder, job.path, sorted(job.options.items()), job.report)
+        key = (__version__, job.folder, job.path, sorted(job.options.items()), job.report, list(NO_ENDPOINT))
         return self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:40]}.json"
 
     def _beside(self, job: Job) -> list[str]:

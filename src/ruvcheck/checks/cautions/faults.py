@@ -5,21 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruvcheck.checks.observed import Observed
-from ruvcheck.core import prose
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.records import Remark
 
 _NEGLIGIBLE = 0.005
 """A term has collapsed if it adds less than this share to every SD."""
 
 
-def faults_of_fit(observed: Observed) -> list[Remark]:
+def faults_of_fit(observed: Observed) -> list[Fact | Remark]:
     study, endpoint = observed.study, observed.endpoint
     # A NONMEM run has its terms probed in its code, where their bounds are known too.
     terms = () if study.nonmem_code else _collapsed_terms(observed)
     return [*_undosed_subjects(observed), *study.cautions, *terms, *endpoint.cautions]
 
 
-def _undosed_subjects(observed: Observed) -> Iterator[Remark]:
+def _undosed_subjects(observed: Observed) -> Iterator[Fact]:
     """Without a dose a prediction is 0, or on a log scale the constant that guards against it."""
     endpoint = observed.endpoint
     prediction = endpoint.ipred if endpoint.ipred is not None else endpoint.pred
@@ -32,19 +32,12 @@ def _undosed_subjects(observed: Observed) -> Iterator[Remark]:
         return
     measured = ~endpoint.censored & (endpoint.dv != 0)
     predicted, values = (np.bincount(observed.subject, rows) for rows in (~empty, measured))
-    if not len(undosed := np.flatnonzero((predicted == 0) & (values > 1))):
-        return
-    names = prose.listed(observed.label_of(row) for row in observed.first_row[undosed].tolist())
-    who = f"subject {names} has" if len(undosed) == 1 else f"subjects {names} have"
-    brief = f"{who} observations but no dose"
-    message = (
-        f"S{brief[1:]} that reaches them, so the fit took all that was measured there for residual error. "
-        "Add the missing dose records, or leave those rows out."
-    )
-    yield Remark(kind="no_dose", brief=brief, message=message)
+    if len(undosed := np.flatnonzero((predicted == 0) & (values > 1))):
+        subjects = [observed.label_of(row) for row in observed.first_row[undosed].tolist()]
+        yield Fact.of("no_dose", subjects=subjects)
 
 
-def _collapsed_terms(observed: Observed) -> Iterator[Remark]:
+def _collapsed_terms(observed: Observed) -> Iterator[Fact]:
     error, ipred = observed.endpoint.error, observed.endpoint.ipred
     if error is None or ipred is None or not (error.add_sd and error.prop_sd):
         return
@@ -55,8 +48,4 @@ def _collapsed_terms(observed: Observed) -> Iterator[Remark]:
         ("proportional", error.prop_sd, error.add_sd),
     ):
         if np.all(rest > (1 - _NEGLIGIBLE) * scale):
-            brief = f"the {name} error term has collapsed to 0"
-            message = (
-                f"The {name} error term, {prose.figure(value)}, is in effect 0: the data do not support it."
-            )
-            yield Remark(kind="error_term", brief=brief, message=message)
+            yield Fact.of("error_term", term=name, value=value)

@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ruvcheck.checks.case import Case, Ledger, number
-from ruvcheck.checks.findings.in_strata import title
 from ruvcheck.checks.findings.verdicts import Key, Verdicts
-from ruvcheck.core import prose
 from ruvcheck.core.arrays import Floats, Ints, Mask
-from ruvcheck.core.records import Influence, Moments, Remark, Stratum
+from ruvcheck.core.assessment import Fact
+from ruvcheck.core.records import Influence, Moments, Stratum
 
 
 def judge_influence(
@@ -41,8 +40,7 @@ def judge_influence(
                 of_subjects += _caution(case, verdicts, index, variance, subject, largest, whole_subject=True)
         named[index] = replace(stratum, influential_observation=observation, influential_subject=subject)
     for what, cautions in (("observation", of_rows), ("subject", of_subjects)):
-        detail = f"each stratum without its most influential {what}"
-        ledger.note(f"influential {what}", detail, cautions, "caution")
+        ledger.warn(f"influential {what}", Fact.of("influence", unit=what), cautions)
     return tuple(named)
 
 
@@ -87,14 +85,11 @@ def _caution(
     position: int,
     *,
     whole_subject: bool,
-) -> list[Remark]:
-    effects = []
+) -> list[Fact]:
     rest = who.without.variance
     # Where shrinkage leaves next to no variance, an ordinary residual halves it, and that is no news.
     ordinary = abs(who.z - (who.without.mean or 0)) < 2 and case.reference.traits.has_target
-    if rest is not None and rest < variance / 2 and not (ordinary or case.reference.by_quantiles):
-        fall = f"from {prose.figure(variance)} to {prose.figure(rest)}"
-        effects.append(f"the variance{case.at(index)} falls {fall}")
+    halved = rest is not None and rest < variance / 2 and not (ordinary or case.reference.by_quantiles)
     # A trend or an overall finding has no stratum, and rests most on the outer ones.
     outer = index in (0, case.count - 1)
     at_stake = [key for key in verdicts.found if key[1] == index or (key[1] is None and outer)]
@@ -105,20 +100,10 @@ def _caution(
             judged.subject == own.subject[position] if whole_subject else judged.row == own.row[position]
         )
         lost = _lost(case, at_stake, left_out)
-        effects += [f"{title(case, kind, stratum)} is gone" for kind, stratum, _ in lost]
-    if not effects:
+    if not (halved or lost):
         return []
-    when = "" if who.time is None else f"time {who.time:g}, "
-    named = (
-        f"subject {who.subject}"
-        if whole_subject
-        else f"one observation (subject {who.subject}, {when}row {who.row})"
-    )
     kind = "one_subject" if whole_subject else "one_observation"
-    message = f"Without {named}, {prose.listed(effects)}."
-    source = f"subject {who.subject}" if whole_subject else f"one observation of subject {who.subject}"
-    carried = "a finding" if lost else "half a stratum's variance"
-    return [Remark(kind=kind, stratum=index, message=message, brief=f"{carried} rests on {source}")]
+    return [Fact.of(kind, stratum=index, who=who, variance=variance, halved=halved, lost=lost)]
 
 
 def _lost(case: Case, at_stake: list[Key], left_out: Mask) -> list[Key]:

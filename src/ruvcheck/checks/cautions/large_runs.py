@@ -3,15 +3,13 @@
 import numpy as np
 
 from ruvcheck.checks.case import Case, Ledger
-from ruvcheck.core import prose
 from ruvcheck.core.arrays import Floats, Ints
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.distributions import residual_quantile
-from ruvcheck.core.records import Remark
 from ruvcheck.stats.patterns import run_starts
 
 NAME = "runs of large residuals"
 _CHANCE = 0.02
-_NAMED = 5
 
 
 def judge_runs(case: Case, z: Floats, order: Ints | slice, ledger: Ledger) -> None:
@@ -26,15 +24,8 @@ def judge_runs(case: Case, z: Floats, order: Ints | slice, ledger: Ledger) -> No
 
     first = sorted({int(observed.subject[row]): row for row in rows.tolist()[::-1]}.values())
     time = observed.endpoint.time
-    named = [
-        observed.label_of(row) + ("" if time is None else f" (from time {time[row]:g})")
-        for row in first[:_NAMED]
-    ]
-    named += [f"{len(first) - _NAMED:,} more"] * (len(first) > _NAMED)
-    run = f"{length} or more residuals in a row beyond {size:.1f} SD"
-    message = f"A brief run of large residuals ({run}) in subject {prose.listed(named, _NAMED + 1)}"
-    cautions = [Remark(kind="residual_run", message=f"{message}: look at the profile.")] if first else []
-    ledger.note(NAME, f"{prose.counted(len(first), 'subject')} with {run}", cautions, "caution")
+    runs = [(observed.label_of(row), None if time is None else time[row]) for row in first]
+    ledger.warn_if(NAME, Fact.of("residual_run", starts=runs, length=length, cut=size), bool(runs))
 
 
 def _beyond_the_reference(case: Case, rows: Ints, copy: Ints) -> Ints:

@@ -1,15 +1,8 @@
 """Does the conclusion depend on who is counted?"""
 
 from ruvcheck.checks.case import Case, Ledger
-from ruvcheck.checks.findings.in_strata import title
 from ruvcheck.checks.findings.verdicts import Key, Verdicts
-from ruvcheck.core import prose
-from ruvcheck.core.records import WEIGHTINGS, Remark
-
-WEIGHTING_NOTE = (
-    "Weighting changes the target; neither weighting corrects selection or explains "
-    "why observations are missing."
-)
+from ruvcheck.core.assessment import Fact
 
 
 def judge_weighting(case: Case, verdicts: dict[str, Verdicts], ledger: Ledger) -> None:
@@ -21,18 +14,14 @@ def judge_weighting(case: Case, verdicts: dict[str, Verdicts], ledger: Ledger) -
         changed += [key for key in overall if _reads_otherwise(case, main, other, key)]
         for key in sorted(changed, key=str)[:1]:
             (first, place), (second, other_place) = main.behind(key), other.behind(key)
-            write = prose.signed if key[0] == "mean_offset" else prose.times
-            what = title(case, key[0], key[1]).replace("variance finding", "variance ratio")
-            message = (
-                f"The conclusion depends on who is counted: {what} is {write(first.estimate[place])} for "
-                f"{WEIGHTINGS['observation']} and {write(second.estimate[other_place])} for "
-                f"{WEIGHTINGS[name]}. {WEIGHTING_NOTE}"
+            estimates = {"observation": first.estimate[place], name: second.estimate[other_place]}
+            cautions.append(
+                Fact.of("weighting_sensitive", stratum=key[1], finding=key[0], estimates=estimates)
             )
-            cautions.append(Remark(kind="weighting_sensitive", stratum=key[1], message=message))
     if case.reference.traits.raw:
-        ledger.skip("weighting", "raw residuals have no margin")
+        ledger.skip("weighting", "no_margin")
     else:
-        ledger.note("weighting", f"judged under {prose.listed(verdicts)} weights", cautions, "caution")
+        ledger.warn("weighting", Fact.of("weightings", names=list(verdicts)), cautions)
 
 
 def _differs(case: Case, main: Verdicts, other: Verdicts, key: Key, margins: float) -> bool:
@@ -54,7 +43,7 @@ def _reads_otherwise(case: Case, main: Verdicts, other: Verdicts, key: Key) -> b
     """Short of any finding, the overall figure is well beyond its margin under one weighting alone."""
     evidence = [verdicts.behind(key)[0] for verdicts in (main, other)]
     beyond = [
-        part.matters[0] and (part.rising[0] or key[0] == "mean_offset" or not case.reference.shrunken)
+        part.matters[0] and (part.rising[0] or key[0] == "mean_offset" or not case.reference.traits.shrunken)
         for part in evidence
     ]
     return any(beyond) and _differs(case, main, other, key, 1.5)

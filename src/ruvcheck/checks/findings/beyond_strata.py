@@ -8,26 +8,24 @@ import numpy as np
 from ruvcheck.checks.case import Case, Ledger, interval_at
 from ruvcheck.checks.cautions import large_runs
 from ruvcheck.checks.references.base import Evidence, difference
-from ruvcheck.core import prose, tuning
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.distributions import poisson_tail, residual_quantile, t_tail
-from ruvcheck.core.records import Interval, Remark
+from ruvcheck.core.records import Interval
 from ruvcheck.stats import patterns
 from ruvcheck.stats.patterns import Centred
 from ruvcheck.stats.resampling import Test
 from ruvcheck.stats.sample import deal
 
 _LEAST_TAIL_EXCESS = 0.002
-_NOT_DECORRELATED = "these residuals may not be decorrelated within a subject"
 _NAMES = ("autocorrelation", "spread between subjects", "heavy tails", large_runs.NAME)
 
 
 def judge_patterns(case: Case, ledger: Ledger) -> None:
     if not case.reference.share or len(case.observed.sample.z) < 20:
         for name in _NAMES:
-            ledger.skip(
-                name, "needs 20 observations" if case.reference.share else "there are descriptions only"
-            )
+            ledger.skip(name, "few_observations" if case.reference.share else "descriptions_only")
         return
     centred = Centred.of(case.strata.sample, case.strata.label, case.count, case.reference.by_quantiles)
     time = case.observed.endpoint.time
@@ -46,7 +44,7 @@ def _totals(case: Case, sums: Floats) -> tuple[Floats, Floats]:
 
 def _least_rows(case: Case) -> int:
     """Fitted effects tie a sparse subject's residuals together, in ways that a table cannot undo."""
-    return 5 if case.reference.shrunken else 2
+    return 5 if case.reference.traits.shrunken else 2
 
 
 def _is_decorrelated(case: Case) -> bool:
@@ -73,10 +71,10 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
     """Returns the correlation beyond the reference, or 0 where it cannot be told."""
     name, reference = "autocorrelation", case.reference
     if order is None or case.observed.endpoint.correlated:
-        ledger.skip(name, "needs a time column" if order is None else "the model declares a correlation")
+        ledger.skip(name, "no_time" if order is None else "declared_correlation")
         return 0.0
     if not _is_decorrelated(case):
-        ledger.skip(name, _NOT_DECORRELATED)
+        ledger.skip(name, "not_decorrelated")
         return 0.0
     sample, from_table = case.strata.sample, reference.traits.through_pred
     # The identity behind the table reference holds between rows too, where its target is 0.
@@ -85,35 +83,29 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
     sums = patterns.neighbour_sums(sample, z[order], (z if partner is None else partner)[order], least_rows)
     totals, subjects = _totals(case, sums)
     if totals[0, 0, 0] < 20 or not totals[2, 0, 0] > 0:
-        ledger.skip(name, f"needs 20 pairs of neighbours in subjects with {least_rows} observations or more")
+        ledger.skip(name, "few_pairs", least_rows=least_rows)
         return 0.0
     values = patterns.lag_correlation(totals)
     test = reference.resampler.test(values, subjects, least_se=totals[0, :, 0] ** -0.5)
     # Fitted effects pull the correlation below 0, by an amount that only replay can tell exactly.
-    evidence = (_excess if reference.shrunken else difference)(test, case.limits.autocorrelation)
-    expected = "at most 0" if reference.traits.excess_only else prose.signed(test.centre[0])
-    expected += " once shrinkage is allowed for" * from_table
-    measured = f"{prose.interval(_correlation(test), sign=True)}, where a correct model gives {expected}"
-    message = (
-        f"Neighbouring residuals of a subject have correlation {measured}. "
-        "A misfit of the profile's shape does this, as do correlated errors."
-    )
-    _note(case, ledger, name, "autocorrelation", evidence, f"lag-1 correlation {measured}", message, values)
+    evidence = (_excess if reference.traits.shrunken else difference)(test, case.limits.autocorrelation)
+    measured = Fact.of("autocorrelation", correlation=_correlation(test), expected=test.centre[0])
+    _note(case, ledger, name, measured, evidence, values)
     return float(np.nan_to_num(test.gap[0]))
 
 
 def _subject_variance(case: Case, centred: Centred, correlation: float, ledger: Ledger) -> None:
     name, reference = "spread between subjects", case.reference
     if not _is_decorrelated(case) or reference.heavy_tailed:
-        ledger.skip(name, "heavy tails mimic it in CWRES" if reference.heavy_tailed else _NOT_DECORRELATED)
+        ledger.skip(name, "tails_mimic" if reference.heavy_tailed else "not_decorrelated")
         return
     least_rows = _least_rows(case)
     totals, subjects = _totals(case, patterns.magnitude_sums(case.strata.sample, centred.scaled, least_rows))
     if subjects[0] < 5 or not totals[1, 0, 0] > 0:
-        ledger.skip(name, f"needs 5 subjects with {least_rows} observations or more")
+        ledger.skip(name, "few_rich_subjects", least_rows=least_rows)
         return
     allowance, own = 0.0, case.whole_subjects
-    if reference.shrunken:
+    if reference.traits.shrunken:
         rich = own.n >= least_rows
         variance = float(np.average(own.rms[rich] ** 2, weights=own.n[rich]))
         allowance = patterns.heterogeneity_from_fitting(own.n[rich], variance)
@@ -129,25 +121,15 @@ def _subject_variance(case: Case, centred: Centred, correlation: float, ledger: 
     gap, low, high = (
         math.sqrt(max(value[0], 0)) for value in (evidence.estimate, evidence.low, evidence.high)
     )
-    measured = f"subjects' SDs vary by {gap:.0%} (95% interval {low:.0%} to {high:.0%}) beyond the reference"
     sized = replace(evidence, estimate=np.array([gap]), low=np.array([low]), high=np.array([high]))
-    _note(
-        case,
-        ledger,
-        name,
-        "subject_variance",
-        sized,
-        measured,
-        f"Spread differs by subject: {measured}.",
-        values,
-    )
+    _note(case, ledger, name, Fact.of("subject_variance", cv=gap, low=low, high=high), sized, values)
 
 
 def _heavy_tails(case: Case, centred: Centred, ledger: Ledger) -> None:
     """Counts residuals so far out that a correct study of this size seldom has one."""
     reference, sample = case.reference, case.strata.sample
     if reference.biased_means:
-        ledger.skip("heavy tails", "CWRES are skewed under a correct model too")
+        ledger.skip("heavy tails", "skewed")
         return
     share = min(max(0.25 / len(case.observed.sample.z), 1e-4), 0.005)
     cut = residual_quantile(1 - share / 2, reference.t_df)
@@ -155,47 +137,24 @@ def _heavy_tails(case: Case, centred: Centred, ledger: Ledger) -> None:
     totals, subjects = _totals(case, deal(sums))
     values = totals[1] / totals[0]
     test = reference.resampler.test(values, subjects, share, noise=1.0)
-    if (
-        not reference.traits.replayed
-    ):  # so few rows defeat a t test, so the subjects that have one are counted
+    if not reference.traits.replayed:
+        # So few rows defeat a t test, so the subjects that have one are counted.
         struck, chance = np.count_nonzero(beyond), -np.expm1(n * math.log1p(-share)).sum()
         p = poisson_tail(round(struck / sample.copies), chance / sample.copies)
         test = replace(test, p_high=np.array([p]))
     expected = max(float(test.centre[0]), 0.0)
     evidence = _excess(test, max((case.limits.tail_factor - 1) * expected, _LEAST_TAIL_EXCESS))
-    measured = (
-        f"{test.observed[0]:.2%} of residuals lie beyond {cut:.1f} SD, where a correct model gives "
-        f"{'at most ' if reference.shrunken else ''}{expected:.2%}"
-    )
-    _note(
-        case,
-        ledger,
-        "heavy tails",
-        "heavy_tails",
-        evidence,
-        measured,
-        f"The tails are heavy: {measured}.",
-        values,
-    )
+    measured = Fact.of("heavy_tails", share=test.observed[0], cut=cut, expected=expected)
+    _note(case, ledger, "heavy tails", measured, evidence, values)
 
 
-def _note(
-    case: Case,
-    ledger: Ledger,
-    name: str,
-    kind: str,
-    evidence: Evidence,
-    detail: str,
-    message: str,
-    values: Floats,
-) -> None:
+def _note(case: Case, ledger: Ledger, name: str, measured: Fact, evidence: Evidence, values: Floats) -> None:
     """`values` are the statistic in each version of the study, which shows whether one subject carries it."""
-    observed, found = case.observed, evidence.directions(case.reference.level(kind))[0]
-    findings = [Remark(kind=kind, message=message, size=interval_at(evidence, 0))] if found else []
-    ledger.note(name, detail, findings, "finding", float(evidence.p[0]))
+    observed, found = case.observed, evidence.directions(case.reference.level(measured.kind))[0]
+    findings = [measured._replace(size=interval_at(evidence, 0))] if found else []
+    ledger.find(name, measured, findings, float(evidence.p[0]))
     if found and evidence.expected is not None and observed.subjects == case.reference.resampler.blocks:
         gaps = found * (values[0, : 1 + observed.subjects] - evidence.expected[0])
         if np.nanmin(gaps[1:]) < gaps[0] / 2:
             who = observed.label_of(observed.first_row[np.nanargmin(gaps[1:])])
-            message = f"Without subject {who}, most of the finding of {name} is gone."
-            ledger.cautions.append(Remark(kind="one_subject", message=message))
+            ledger.cautions.append(Fact.of("one_subject", subject=who, check=name))

@@ -1,12 +1,12 @@
-"""The findings on mean, variance and trend, in words, and whether they survive other strata."""
+"""The findings on mean, variance and trend, and whether they survive other strata."""
 
 import numpy as np
 
 from ruvcheck.checks.case import Case, Ledger, interval_at, judged_at
 from ruvcheck.checks.findings.verdicts import Key, Verdicts
-from ruvcheck.core import prose
 from ruvcheck.core.arrays import Floats
-from ruvcheck.core.records import Bin, Binning, Interval, Remark
+from ruvcheck.core.assessment import Fact
+from ruvcheck.core.records import Bin, Binning
 
 
 def judge_strata(case: Case, verdicts: Verdicts, ledger: Ledger) -> tuple[Binning, ...]:
@@ -20,46 +20,12 @@ def judge_strata(case: Case, verdicts: Verdicts, ledger: Ledger) -> tuple[Binnin
         survival = None
         if others and key in verdicts.by_stratum:
             survival = float(np.mean([_survives(case, key, *other) for other in others.values()]))
-        message = _message(case, verdicts, key, size) if size else ""
-        findings.append(Remark(kind=key[0], stratum=key[1], message=message, size=size, survival=survival))
+        kind, stratum, direction = key
+        findings.append(Fact.of(kind, stratum=stratum, size=size, survival=survival, rising=direction > 0))
     _note_tests(case, verdicts, findings, ledger)
     _note_survival(case, findings, len(others), ledger)
     chosen = {f"{case.count} strata, as used": (case.edges, verdicts)} if others else {}
     return tuple(_binning(case, name, *other) for name, other in {**chosen, **others}.items())
-
-
-def title(case: Case, kind: str, stratum: int | None) -> str:
-    """A finding's name, for use inside a sentence."""
-    what = {"mean_offset": "offset", "variance_trend": "trend in variance"}.get(kind, "variance finding")
-    return f"the {what}{case.at(stratum)}"
-
-
-def _message(case: Case, verdicts: Verdicts, key: Key, size: Interval) -> str:
-    kind, stratum, direction = key
-    where = "Overall" if stratum is None else f"At {case.labels[stratum]}"
-    if kind == "mean_offset":
-        return (
-            f"{where}, observations lie {'above' if direction > 0 else 'below'} the fitted means: offset "
-            f"{prose.interval(size, sign=True)} SD. This is not a variance problem."
-        )
-    spread = "squared quantile spread" if case.reference.by_quantiles else "variance"
-    if kind == "variance_trend":
-        return (
-            f"The ratio of observed to model {spread} {'rises' if direction > 0 else 'falls'} with "
-            f"{case.observed.axis.name}: {case.reference.trend_unit} from the low end to the high end "
-            f"{prose.interval(size, sign=not case.reference.traits.replayed)}."
-        )
-    message = (
-        f"{where}, the model's variance is too {'small' if direction > 0 else 'large'}: observed over model "
-        f"{spread} is {prose.interval(size)}."
-    )
-    if (
-        stratum is None
-        and case.observed.endpoint.residual == "supplied"
-        and not case.reference.traits.unshrunk
-    ):
-        return f"{message} A fit sets this near 1, so look at the residual column and at fixed parameters."
-    return message
 
 
 def _survives(case: Case, key: Key, edges: Floats, other: Verdicts) -> bool:
@@ -74,7 +40,7 @@ def _survives(case: Case, key: Key, edges: Floats, other: Verdicts) -> bool:
     return any((kind, index, direction) in other.by_stratum for index in overlapping.tolist())
 
 
-def _note_tests(case: Case, verdicts: Verdicts, findings: list[Remark], ledger: Ledger) -> None:
+def _note_tests(case: Case, verdicts: Verdicts, findings: list[Fact], ledger: Ledger) -> None:
     tests = {
         "mean": (("mean_offset",), [verdicts.overall_offset, verdicts.offsets]),
         "variance": (
@@ -85,32 +51,32 @@ def _note_tests(case: Case, verdicts: Verdicts, findings: list[Remark], ledger: 
     }
     for name, (kinds, evidence) in tests.items():
         if not evidence or not case.reference.share:
-            ledger.skip(name, "needs strata of a prediction, and a reference that allows for shrinkage")
+            ledger.skip(name, "no_test_in_strata")
             continue
         p = float(np.fmin.reduce(np.concatenate([part.p for part in evidence])))
         if np.isnan(p):
-            ledger.skip(name, "nothing here that this reference can test")
+            ledger.skip(name, "untestable")
             continue
-        scope = "across strata" if len(evidence) == 1 else "overall and in each stratum"
-        detail = f"tested {scope}; strongest evidence: {prose.p_value(p)}"
-        ledger.note(name, detail, [finding for finding in findings if finding.kind in kinds], "finding", p)
+        tested = Fact.of("strata_tested", overall=len(evidence) > 1, p=p)
+        ledger.find(name, tested, [finding for finding in findings if finding.kind in kinds], p)
 
 
-def _note_survival(case: Case, findings: list[Remark], binnings: int, ledger: Ledger) -> None:
+def _note_survival(case: Case, findings: list[Fact], binnings: int, ledger: Ledger) -> None:
     if not binnings:
-        ledger.skip("other strata", "there is one stratum")
+        ledger.skip("other strata", "one_stratum")
         return
     cautions = [
-        Remark(
-            kind="bin_sensitive",
+        Fact.of(
+            "bin_sensitive",
             stratum=finding.stratum,
-            message=f"With other strata, {title(case, finding.kind, finding.stratum)} survives in only "
-            f"{round(finding.survival * binnings)} of {binnings} choices of edges.",
+            finding=finding.kind,
+            survived=round(finding.survival * binnings),
+            binnings=binnings,
         )
         for finding in findings
         if finding.survival is not None and finding.survival < case.limits.bin_survival
     ]
-    ledger.note("other strata", f"judged again with {binnings} other choices of edges", cautions, "caution")
+    ledger.warn("other strata", Fact.of("other_edges", count=binnings), cautions)
 
 
 def _binning(case: Case, name: str, edges: Floats, verdicts: Verdicts) -> Binning:

@@ -1,6 +1,7 @@
 """Does the spread differ over time, or between the user's groups?"""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from ruvcheck.checks.groups import summarise
 from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.partition import Partition
 from ruvcheck.checks.references.base import Evidence
-from ruvcheck.core import prose, tuning
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
-from ruvcheck.core.records import Level, Period, Remark
+from ruvcheck.core.assessment import Fact
+from ruvcheck.core.records import Level, Period
 from ruvcheck.stats import strata
 from ruvcheck.stats.moments import Cells
 
@@ -31,7 +33,7 @@ def judge_time(case: Case, ledger: Ledger) -> tuple[Period, ...]:
         if len(edges):
             periods += _judge_axis(case, name, values, ordered, edges, 1 / len(present), len(periods), ledger)
     if not periods:
-        ledger.skip("spread and mean over time", "needs 40 observations at different times")
+        ledger.skip("spread and mean over time", "few_times")
     return tuple(periods)
 
 
@@ -61,29 +63,22 @@ def _judge_axis(
         )
         for index, part in enumerate(parts)
     ]
-    spans = [sorted({period.first, period.last}) for period in periods]
-    places = [f"at {name} " + " to ".join(map(prose.figure, span)) for span in spans]
     level = share * reference.level("time ratio")
-    located = [Remark(kind="time_variance", period=before + i, message="") for i in range(len(periods))]
-    _judge_contrast(case, f"spread over {name}", located, cells, ratios, places, level, ledger)
+    located = [Fact.of("time_variance", period=before + i) for i in range(len(periods))]
+    _judge_contrast(case, f"spread over {name}", located, cells, ratios, level, ledger)
 
     level = share * reference.level("time mean")
     directions = offsets.directions(level)
     findings = []
     worst = int(np.argmax(np.nan_to_num(np.abs(directions * offsets.estimate))))
     if directions[worst] and (size := interval_at(offsets, worst)):
-        message = (
-            f"Observations {places[worst]} lie {'above' if size.estimate > 0 else 'below'} the fitted means: "
-            f"offset {prose.interval(size, sign=True)} SD. This is not a variance problem."
-        )
-        findings.append(Remark(kind="mean_offset", period=before + worst, message=message, size=size))
+        findings.append(Fact.of("mean_offset", period=before + worst, size=size, rising=size.estimate > 0))
     p = float(np.fmin.reduce(offsets.p))
     if np.isnan(p) or not reference.share:
-        ledger.skip(f"mean over {name}", f"the {reference.name} reference cannot judge it here")
+        ledger.skip(f"mean over {name}", "untestable_means", reference=reference.name)
     else:
-        ledger.note(
-            f"mean over {name}", f"{len(parts)} periods, {prose.p_value(p, level)}", findings, "finding", p
-        )
+        tested = Fact.of("periods_tested", count=len(parts), p=p, level=level)
+        ledger.find(f"mean over {name}", tested, findings, p)
     return periods
 
 
@@ -91,18 +86,16 @@ def judge_groups(case: Case, column: str, ledger: Ledger) -> tuple[Level, ...]:
     names, code = case.observed.groups(column)
     reference, name = case.reference, f"spread by {column}"
     if len(names) < 2:
-        ledger.skip(name, f"{column} has one value")
+        ledger.skip(name, "one_group", column=column)
     else:
         between = np.arange(0.5, len(names) - 1, dtype=np.float64)
         cells = Partition.of(reference, case.planned, code.astype(np.float64), between).cells
-        places = [f"where {column} is {level}" for level in names]
-        level = reference.level("group")
-        located = [Remark(kind="group_variance", group=level, message="") for level in names]
-        _judge_contrast(case, name, located, cells, reference.ratios(cells), places, level, ledger)
+        located = [Fact.of("group_variance", group=level) for level in names]
+        _judge_contrast(case, name, located, cells, reference.ratios(cells), reference.level("group"), ledger)
     present = np.bincount(case.observed.used(code), minlength=len(names)) > 0
     if absent := [level for level, has_rows in zip(names, present, strict=True) if not has_rows]:
-        message = f"No uncensored observation is left where {column} is {prose.listed(absent)}."
-        ledger.note(f"groups of {column}", message, [Remark(kind="censored", message=message)], "caution")
+        emptied = Fact.of("censored", absent=absent)
+        ledger.warn(f"groups of {column}", emptied, [emptied])
     return tuple(_level(case, level, code == index) for index, level in enumerate(names) if present[index])
 
 
@@ -117,14 +110,7 @@ def _level(case: Case, name: str, rows: np.ndarray) -> Level:
 
 
 def _judge_contrast(
-    case: Case,
-    name: str,
-    located: list[Remark],
-    cells: Cells,
-    ratios: Evidence,
-    places: list[str],
-    level: float,
-    ledger: Ledger,
+    case: Case, name: str, located: list[Fact], cells: Cells, ratios: Evidence, level: float, ledger: Ledger
 ) -> None:
     """A finding needs a cell that differs from the others, and that itself departs from the reference.
 
@@ -133,11 +119,11 @@ def _judge_contrast(
     """
     reference = case.reference
     if not reference.share:
-        ledger.skip(name, "there are descriptions only")
+        ledger.skip(name, "descriptions_only")
         return
     contrasts = reference.contrasts(cells)
     # A jackknife overstates a low contrast, and the more so the more cells there are to find one in.
-    confirming = 0.05 if reference.traits.replayed or len(places) == 2 else tuning.CONFIRMING_LEVEL
+    confirming = 0.05 if reference.traits.replayed or len(located) == 2 else tuning.CONFIRMING_LEVEL
     departs = (ratios.p < confirming) & (ratios.rising == contrasts.rising)
     if reference.traits.excess_only:
         departs &= ratios.matters & (ratios.p < level)
@@ -147,18 +133,7 @@ def _judge_contrast(
         worst = int(found[np.argmax(np.abs(np.log(np.maximum(ratios.estimate[found], 0.25))))])
         others = reference.ratios(cells.others()).estimate[worst]
         if size := interval_at(ratios, worst):
-            message = (
-                f"Spread {places[worst]} is {'larger' if contrasts.rising[worst] else 'smaller'} than "
-                f"elsewhere: observed over model variance is {prose.interval(size)}, against "
-                f"{prose.times(others)}."
-            )
-            findings.append(replace(located[worst], message=message, size=size))
+            evidence = SimpleNamespace(rising=contrasts.rising[worst], others=others)
+            findings.append(located[worst]._replace(size=size, evidence=evidence))
     p = float(np.fmin.reduce(contrasts.p))
-    caveat = "; a difference alone may be shrinkage" if reference.traits.excess_only else ""
-    ledger.note(
-        name,
-        f"each of {len(places)} against the others, {prose.p_value(p, level)}{caveat}",
-        findings,
-        "finding",
-        p,
-    )
+    ledger.find(name, Fact.of("cells_contrasted", count=len(located), p=p, level=level), findings, p)

@@ -87,9 +87,6 @@ class Reference:
     dropped: bool = False
     """Whether rows under the limit were missing from the fit, which biases the means near it."""
 
-    shrunken: ClassVar[bool] = False
-    """Whether fitted effects have changed the residuals in ways that this reference cannot reproduce."""
-    trend_unit: ClassVar[str] = "change in ratio"
     levels: ClassVar[dict[str, float]] = {
         "trend": 0.02,
         "ratio": 0.012,
@@ -125,7 +122,7 @@ class Reference:
 
     def blind(self, cells: Cells) -> Mask:
         """Cells whose truncation this reference cannot allow for."""
-        return self.cut(cells) & (self.shrunken or not self.untruncated)
+        return self.cut(cells) & (self.traits.shrunken or not self.untruncated)
 
     def blind_to_means(self, cells: Cells) -> Mask:
         return self.cut(cells) if self.dropped else self.blind(cells)

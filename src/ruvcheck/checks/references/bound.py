@@ -8,7 +8,6 @@ from ruvcheck.stats.moments import Cells
 
 
 class Bound(Reference):
-    shrunken = True
     levels: ClassVar = {**Reference.levels, "ratio": 0.01, "overall mean": 0.01}
 
     def offsets(self, cells: Cells) -> Evidence:

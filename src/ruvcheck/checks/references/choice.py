@@ -12,9 +12,11 @@ from ruvcheck.checks.references.covariance import FromTable, fitted_shift
 from ruvcheck.checks.references.linearised import Linearised, has_heavy_tails
 from ruvcheck.checks.references.replay import Replay
 from ruvcheck.checks.references.samples import at_better_modes, judged_sample
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Endpoint, Study
+from ruvcheck.core.traits import TRAITS, Traits
 from ruvcheck.inference.replay import Simulation
 from ruvcheck.stats.resampling import Jackknife, Recombination
 from ruvcheck.stats.strata import default_count, quantile_edges
@@ -34,9 +36,9 @@ class Choice:
     observed: Observed
     reference: Reference
     audit: Audit
-    withheld: str | None
+    withheld: Fact | None
     """Why there are descriptions only."""
-    notes: tuple[str, ...]
+    notes: tuple[Fact, ...]
 
 
 def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Simulation | None) -> Choice:
@@ -46,9 +48,15 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
     name = _best(study, endpoint, settings.reference, shift is not None)
     axis = named_axis(study, endpoint, settings.stratify_by) if settings.stratify_by else None
     name, notes = _stepped_down(name, observed, axis, settings)
-    if axis is None and name not in ("table", "unit"):
+    traits = TRAITS[name]
+    if axis is None and not (traits.through_pred or traits.unshrunk):
         axis = prediction_axis(endpoint, "ipred", "pred")
-    if axis is None and endpoint.residual in ("cwres", "npde") and endpoint.pred is None and name != "replay":
+    if (
+        axis is None
+        and endpoint.residual in ("cwres", "npde")
+        and endpoint.pred is None
+        and not traits.replayed
+    ):
         # Strata of IPRED would select on these residuals.
         axis = (
             prediction_axis(endpoint, "pred") if settings.strata is None and settings.edges is None else None
@@ -59,9 +67,9 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
         raise InputError(f"{study.name}: strata need a prediction: add IPRED or PRED, or give --stratify-by")
 
     checked = audit(observed, shift)
-    sample, untruncated = judged_sample(name, observed, checked.sign, shift)
+    sample, untruncated = judged_sample(traits, observed, checked.sign, shift)
     resampler = Jackknife(sample.blocks)
-    if name == "replay":
+    if traits.replayed:
         scores = None
         if simulation is not None:
             (sample, moved), scores = at_better_modes(sample, observed, simulation), simulation.scores
@@ -69,8 +77,8 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
         resampler = Recombination(
             sample.blocks, sample.copies, scores, np.random.default_rng([settings.seed, 1])
         )
-    withheld = _withheld(name, observed, checked, settings)
-    linearised = name == "unit" and endpoint.residual == "cwres"
+    withheld = _withheld(traits, observed, checked, settings)
+    linearised = traits.unshrunk and endpoint.residual == "cwres"
     reference = (Linearised if linearised else _RULES.get(name, Reference))(
         name=name,
         sample=sample,
@@ -121,36 +129,36 @@ def _best(study: Study, endpoint: Endpoint, wanted: str, has_shift: bool) -> str
 
 def _stepped_down(
     name: str, observed: Observed, axis: Stratifier | None, settings: Settings
-) -> tuple[str, tuple[str, ...]]:
+) -> tuple[str, tuple[Fact, ...]]:
     t_df = observed.endpoint.t_df
-    if name != "table":
+    if not TRAITS[name].through_pred:
         return name, ()
     if axis is not None and axis.kind in ("ipred", "dv", "output"):
-        return "bound", (f"The table reference does not hold in strata of {axis.name}, so bound is used.",)
+        return "bound", (Fact.of("unfixed_strata", axis=axis.name),)
     if t_df is not None and t_df <= 4:
-        return "bound", ("The table reference needs more than 4 degrees of freedom, so bound is used.",)
+        return "bound", (Fact.of("few_df"),)
     if axis is None and settings.reference == "auto" and settings.edges is None:
         count, ipred = default_count(len(observed.ordered)), observed.endpoint.ipred
         constant = count > 1 and not len(quantile_edges(observed.ordered, count))
         if constant and ipred is not None and np.ptp(observed.used(ipred)) > 0:
-            return "bound", ("PRED is constant and gives no strata, so bound is used, in strata of IPRED.",)
+            return "bound", (Fact.of("constant_pred"),)
     return name, ()
 
 
-def _withheld(name: str, observed: Observed, checked: Audit, settings: Settings) -> str | None:
+def _withheld(traits: Traits, observed: Observed, checked: Audit, settings: Settings) -> Fact | None:
     axis, subject = observed.axis, observed.sample.subject
-    if name == "none":
-        return "raw residuals keep their units and have no target"
+    if traits.raw:
+        return Fact.of("raw")
     if checked.off_scale is not None:
-        return f"the residual {observed.endpoint.residual_source} is off scale"
+        return Fact.of("off_scale", source=observed.endpoint.residual_source)
     if checked.misdeclared:
-        return "the declared error model is not the one that was fitted"
+        return Fact.of("misdeclared")
     of_population = observed.endpoint.residual in ("cwres", "npde")
     selects = axis.kind == "dv" or (
         axis.kind == "ipred" and of_population and _is_divided(observed, settings)
     )
-    if axis.kind == "output" or (selects and name != "replay"):
-        return f"strata of {axis.name} select on the residual itself, so a correct model looks wrong in them"
+    if axis.kind == "output" or (selects and not traits.replayed):
+        return Fact.of("selected")
     if subject[0] == subject[-1]:
-        return "one subject gives no evidence about a population"
+        return Fact.of("lone_subject")
     return None

@@ -49,7 +49,6 @@ def _upward_bias(cells: Cells) -> Floats:
 
 
 class FromTable(Reference):
-    shrunken = True
     levels: ClassVar = {**Reference.levels, "ratio": 0.015, "mean": 0.005}
 
     def offsets(self, cells: Cells) -> Evidence:

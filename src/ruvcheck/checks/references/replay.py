@@ -14,7 +14,6 @@ from ruvcheck.stats.resampling import Recombination, Test
 
 class Replay(Reference):
     resampler: Recombination
-    trend_unit = "fold change"
     levels: ClassVar = {
         **Reference.levels,
         "trend": 0.021,

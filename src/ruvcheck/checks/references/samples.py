@@ -8,25 +8,27 @@ from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.references.truncation import limit_in_sds, untruncate
 from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
+from ruvcheck.core.assessment import Fact
 from ruvcheck.core.errors import InputError
-from ruvcheck.core.prose import listed
 from ruvcheck.core.study import Copies
-from ruvcheck.core.traits import TRAITS
+from ruvcheck.core.traits import Traits
 from ruvcheck.inference.replay import Simulation
 from ruvcheck.stats.sample import Sample
 
 
-def judged_sample(name: str, observed: Observed, sign: float, shift: Floats | None) -> tuple[Sample, bool]:
+def judged_sample(
+    traits: Traits, observed: Observed, sign: float, shift: Floats | None
+) -> tuple[Sample, bool]:
     """The residuals that the reference judges, and whether they are corrected for truncation."""
     endpoint = observed.endpoint
     sample = observed.sample if sign > 0 else replace(observed.sample, z=-observed.sample.z)
-    if TRAITS[name].replayed and endpoint.replicates is not None:
+    if traits.replayed and endpoint.replicates is not None:
         return _joined(sample, _sample_of(observed, endpoint.replicates, sign)), False
 
     ipred, sd = (
         None if values is None else observed.used(values) for values in (endpoint.ipred, observed.sd)
     )
-    if TRAITS[name].drawn and endpoint.draws is not None:
+    if traits.drawn and endpoint.draws is not None:
         sample, draws = _sample_of(observed, endpoint.draws, sign), _placed(observed, endpoint.draws)
         ipred, sd = draws.ipred, draws.sd
         if sd is None and ipred is not None and endpoint.dv is not None:
@@ -35,14 +37,14 @@ def judged_sample(name: str, observed: Observed, sign: float, shift: Floats | No
     cut = limit_in_sds(endpoint, sample.row, ipred, sd) if correctable else None
     if cut is not None:
         sample = replace(sample, z=untruncate(sample.z, cut))
-    if TRAITS[name].through_pred and shift is not None:
+    if traits.through_pred and shift is not None:
         sample = replace(sample, partner=sample.z + observed.used(shift))
     return sample, cut is not None and bool(np.isfinite(cut).any())
 
 
 def at_better_modes(
     sample: Sample, observed: Observed, simulation: Simulation
-) -> tuple[Sample, tuple[str, ...]]:
+) -> tuple[Sample, tuple[Fact, ...]]:
     endpoint, own = observed.endpoint, observed.sample
     z, f = simulation.observed[:, endpoint.model_row][:, own.row]
     elsewhere = np.bincount(own.subject, np.abs(z - own.z) > tuning.OTHER_MODE, own.subjects) > 0
@@ -52,8 +54,8 @@ def at_better_modes(
     sample.z[moved] = z[moved]
     if observed.axis.kind == "ipred":
         sample.x[moved] = endpoint.transform.inverse(f[moved])
-    names = listed(dict.fromkeys(observed.label_of(row) for row in own.row[moved].tolist()))
-    return sample, (f"IPRED is not at the best mode for subject {names}; ratios and offsets use that mode.",)
+    subjects = dict.fromkeys(observed.label_of(row) for row in own.row[moved].tolist())
+    return sample, (Fact.of("better_modes", subjects=list(subjects)),)
 
 
 def _placed(observed: Observed, copies: Copies) -> Copies:

@@ -43,8 +43,7 @@ def _outcome(row: Mapping[str, Any]) -> str:
 def _verdict(row: Mapping[str, Any]) -> str:
     if row["error"]:
         return row["error"].removeprefix(f"{row['path']}: ")
-    unsaid = [alarm for alarm in row["alarms"] if alarm not in row["verdict"]]
-    parts = (("Alarm", unsaid), ("Cautions", row["caveats"]))
+    parts = (("Alarm", row["other_alarms"]), ("Cautions", row["caveats"]))
     return " ".join([row["verdict"], *(f"{title}: {'; '.join(texts)}." for title, texts in parts if texts)])
 
 

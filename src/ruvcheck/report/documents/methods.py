@@ -1,6 +1,5 @@
 """The methods paragraph, which says what was done to this endpoint and nothing else."""
 
-import re
 from typing import TYPE_CHECKING
 
 from ruvcheck.core.prose import counted, listed
@@ -35,8 +34,7 @@ _WIDENED = {
 
 def is_individual(endpoint: "EndpointResult") -> bool:
     """Whether the residuals are standardized about individual predictions, and so subject to shrinkage."""
-    population = re.search("CWRES|NPD", endpoint.residual_source, re.IGNORECASE)
-    return not (endpoint.traits.unshrunk or endpoint.traits.raw) and not population
+    return endpoint.residual_kind in ("supplied", "rebuilt") and not endpoint.traits.unshrunk
 
 
 def paragraph(result: "Result", endpoint: "EndpointResult") -> str:

@@ -122,8 +122,8 @@ def _axis(measure: str, series: Sequence[Series], rows: list[Row]) -> Axis:
         shown = [value for value in points if sane[0] <= value <= sane[1]]
         return shown + [min(max(value, limit[0]), limit[1]) for value in points + ends]
 
-    references, limits = {part.endpoint.reference for part in series}, series[0].endpoint.thresholds
-    if "none" in references:
+    traits, limits = [part.endpoint.traits for part in series], series[0].endpoint.thresholds
+    if any(each.raw for each in traits):
         values = axes.without_wild([row["estimate"] for row in rows], 3)
         return axes.spanning(
             "Mean raw residual" if measure == "offset" else "SD of raw residuals", [0, *values]
@@ -133,23 +133,24 @@ def _axis(measure: str, series: Sequence[Series], rows: list[Row]) -> Axis:
         values = [-margin, margin, *held((-5, 5), (-1.5, 1.5))]
         return axes.spanning("Offset from the reference, in SDs", values)
     title, margin = "Variance ratio, observed / model", 1.3 * limits["ratio"]
-    if "table" in references:
+    if any(each.through_pred for each in traits):
         return axes.spanning(title, [0, margin, *held((-4, 25), (-1, 4))])
     return axes.spanning(title, [1 / margin, margin, *held((0.005, 200), (0.1, 10))], log=True)
 
 
 def _reference(panel: Panel, measure: str, series: Sequence[Series], rows: list[list[Row]]) -> None:
-    references, limits = {part.endpoint.reference for part in series}, series[0].endpoint.thresholds
-    if "none" in references:
+    traits, limits = [part.endpoint.traits for part in series], series[0].endpoint.thresholds
+    if any(each.raw for each in traits):
         return
-    if "replay" in references:
+    excess_only = any(each.excess_only for each in traits)
+    if any(each.replayed for each in traits):
         every = [row for part in rows for row in part]
         panel.draw(_BAND, every, x="left", x2="right", y="band_low", y2="band_high")
     elif measure == "ratio":
-        low = panel.y.low if "bound" in references else 1 / limits["ratio"]
-        style = _MARGIN.named("Cannot be a finding") if "bound" in references else _MARGIN
+        low = panel.y.low if excess_only else 1 / limits["ratio"]
+        style = _MARGIN.named("Cannot be a finding") if excess_only else _MARGIN
         panel.draw(style, [{"low": low, "high": limits["ratio"]}], y="low", y2="high")
-    elif "bound" not in references:
+    elif not excess_only:
         panel.draw(_MARGIN, [{"low": -limits["mean"], "high": limits["mean"]}], y="low", y2="high")
     panel.level(TARGET, 0 if measure == "offset" else 1)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ruvcheck.core.prose import briefs, counted, shrinkage
-from ruvcheck.core.records import WEIGHTINGS, Remark
+from ruvcheck.core.records import MAIN_KINDS, WEIGHTINGS, Remark
 from ruvcheck.report.alarms import alarms, deciding_cautions, other_advice, other_cautions
 from ruvcheck.report.result import EndpointResult, Result
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Part, Screen, fitted
@@ -18,7 +18,6 @@ _NEEDED = 2
 """Parts ranked under this may run past one screen, up to MOST_LINES."""
 _MOST_GROUPS = 5
 _MOST_TABLES = 2
-_MAIN_KINDS = ("variance_underestimated", "variance_overestimated", "variance_trend", "mean_offset")
 _TOPICS = ("endpoint", "finding", "next step", "caution", "note", "group")
 _REFERENCES = {
     "replay": "simulated studies",
@@ -47,7 +46,7 @@ def summary(result: Result, screen: Screen, verbose: bool = False, footer: int =
             )
         if verbose:
             parts.append(Part(_details(endpoint, screen)))
-    parts += [Part(screen.wrap(note, lead="Note: "), 2.6, "note") for note in _notes(result)]
+    parts += [Part(screen.wrap(note, lead="Note: "), 2.6, "note") for note in result.notes]
     if verbose:
         return "\n".join(line for part in parts for line in part.lines)
     height = SCREEN_LINES if len(result.endpoints) == 1 else MOST_LINES
@@ -78,11 +77,6 @@ def _alarms(result: Result, screen: Screen) -> Iterator[Part]:
         seen.add(title)
 
 
-def _notes(result: Result) -> list[str]:
-    said = " ".join(caution.message for caution in result.cautions)
-    return [note for note in result.notes if note not in said]
-
-
 def _head(result: Result, endpoint: EndpointResult, screen: Screen, verbose: bool) -> list[str]:
     program = f" ({result.program})" * (result.program != "table")
     name = f", endpoint {screen.clip(endpoint.name, 24)}" * (len(result.endpoints) > 1)
@@ -106,7 +100,7 @@ def _by_weight(findings: Sequence[Remark]) -> list[Remark]:
     turns: Counter[str] = Counter()
     keyed = []
     for finding in sorted(findings, key=strength, reverse=True):
-        order = _MAIN_KINDS.index(finding.kind) if finding.kind in _MAIN_KINDS else len(_MAIN_KINDS)
+        order = MAIN_KINDS.index(finding.kind) if finding.kind in MAIN_KINDS else len(MAIN_KINDS)
         keyed.append(((turns[finding.kind], order, findings.index(finding)), finding))
         turns[finding.kind] += 1
     return [finding for _, finding in sorted(keyed, key=lambda pair: pair[0])]

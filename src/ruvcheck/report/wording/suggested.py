@@ -1,0 +1,50 @@
+"""The suggested error model, as a formula and as advice."""
+
+from dataclasses import replace
+
+from ruvcheck.core import prose
+from ruvcheck.core.records import Candidate, Suggestion
+from ruvcheck.core.study import Endpoint
+
+_SCREEN = "This is a screen: confirm it by refitting."
+_OUTLOOKS = {
+    "gain": "{advice}; the objective function should fall by about {gain}. " + _SCREEN,
+    "little_gain": "{advice}, though none of the four forms promises much gain. " + _SCREEN,
+    "no_better": "No standard form improves much on the present error model; the best has {formula}. "
+    "This is a screen: look at the strata, and confirm any change by refitting.",
+    "needs_refit": "{advice}. IPRED was fitted under the present form, so only a refit can tell what another "
+    "gains.",
+    "shrunken": "{advice}, which shrinkage has left too low. " + _SCREEN,
+    "unknown": "{advice}. " + _SCREEN,
+}
+
+
+def in_words(suggestion: Suggestion, endpoint: Endpoint) -> Suggestion:
+    formula, other = _formula(suggestion), suggestion.alternative
+    message = _OUTLOOKS[suggestion.outlook].format(
+        advice=_advice(suggestion, endpoint), formula=formula, gain=prose.figure(suggestion.gain or 0, 2)
+    )
+    alternative = other and replace(other, formula=_formula(other))
+    return replace(suggestion, formula=formula, message=message, alternative=alternative)
+
+
+def _advice(candidate: Candidate, endpoint: Endpoint) -> str:
+    name = {"combined2": "a combined", "additive": "an additive"}.get(candidate.form, f"a {candidate.form}")
+    text = f"Try {name} error model, starting from {_formula(candidate)}"
+    if endpoint.on_log_scale and candidate.form == "proportional":
+        text = f"Try an additive error on the log scale, starting from SD = {candidate.prop_sd:g}"
+        text += " in natural logarithms" * (endpoint.log_unit != 1)
+    elif endpoint.logged or not endpoint.transform.identity:
+        text += " on the measured scale"
+    return text if endpoint.t_df is None else f"{text}, as the scale of t"
+
+
+def _formula(candidate: Candidate) -> str:
+    a, b, c = (f"{value or 0:g}" for value in (candidate.add_sd, candidate.prop_sd, candidate.power))
+    forms = {
+        "additive": a,
+        "proportional": f"{b}·f",
+        "combined2": f"√({a}² + ({b}·f)²)",
+        "power": f"{b}·f^{c}",
+    }
+    return f"SD = {forms[candidate.form]}"
