@@ -18,7 +18,7 @@ from ruvcheck.stats.sample import Sample
 
 AxisKind = Literal["ipred", "pred", "dv", "design", "output", "none"]
 """design: fixed before the fit, like time or a covariate. output: some other product of the fit."""
-_QUANTILE_GROUPS = 4
+QUANTILE_GROUPS = 4
 _CODES = re.compile(
     r"(?i)(^|subj|pat|stud|study|site)id$|^(subj|stud|trial|site|cent[er]{2}|ctr|countr|occ|visit|period|arm|cohort"
     r"|batch|assay|lab|gr(ou)?p|trt)"
@@ -129,12 +129,12 @@ class Observed:
 
     def groups(self, name: str) -> tuple[list[str], Ints]:
         """The levels of a column, and each row's level. Rows without a value form one more."""
-        values = _column(self.study, name, "--by").gather(self.endpoint.record)
+        values = column_named(self.study, name, "--by").gather(self.endpoint.record)
         values = values.fill_nan(None) if values.dtype.is_float() else values
         levels = values.drop_nulls().unique().sort()
-        if _is_continuous(values, len(levels), self.subjects):
+        if is_continuous(values, len(levels), self.subjects):
             numbers = values.cast(pl.Float64).to_numpy()
-            edges = strata.quantile_edges(np.sort(numbers[np.isfinite(numbers)]), _QUANTILE_GROUPS)
+            edges = strata.quantile_edges(np.sort(numbers[np.isfinite(numbers)]), QUANTILE_GROUPS)
             names = [label.strip() for label in stratum_labels("", edges.tolist())]
             code = np.where(np.isfinite(numbers), strata.label(numbers, edges), len(names))
             return names + ["(missing)"] * int(code.max() == len(names)), code
@@ -148,7 +148,7 @@ class Observed:
         return names + ["(missing)"] * values.has_nulls(), code
 
 
-def _is_continuous(column: pl.Series, levels: int, subjects: int) -> bool:
+def is_continuous(column: pl.Series, levels: int, subjects: int) -> bool:
     """Numbers with many values, or nearly one for each subject, unless their name makes them codes."""
     is_code = _CODES.search(column.name) is not None
     return column.dtype.is_numeric() and not is_code and levels > min(12, max(5, subjects / 2))
@@ -178,7 +178,7 @@ def named_axis(study: Study, endpoint: Endpoint, name: str) -> Stratifier:
         values = getattr(endpoint, role)
         if values is not None and name.lower() in (role, study.columns.get(role, "").lower()):
             return Stratifier(role.upper(), kind, values)
-    column = _column(study, name, "--stratify-by")
+    column = column_named(study, name, "--stratify-by")
     if not column.dtype.is_numeric():
         raise InputError(f"{study.name}: --stratify-by {name} is not numeric; to compare its groups use --by")
     axis = Stratifier(column.name, "design", column.gather(endpoint.record).cast(pl.Float64).to_numpy())
@@ -188,7 +188,7 @@ def named_axis(study: Study, endpoint: Endpoint, name: str) -> Stratifier:
     return axis if column.name in planned else replace(axis, kind="output")
 
 
-def _column(study: Study, name: str, flag: str) -> pl.Series:
+def column_named(study: Study, name: str, flag: str) -> pl.Series:
     labels = study.table.columns
     matches = [name] if name in labels else [label for label in labels if label.lower() == name.lower()]
     if not matches:

@@ -49,6 +49,31 @@ OFFSET_SHARE = 0.05
 SWAMPED = 5.0
 """A variance ratio beyond which "no evidence" would mislead, even if one subject carries it."""
 
+# The candidates. Simulated.
+CANDIDATE_LEVELS = {
+    "additive": 0.004,
+    "proportional": 0.004,
+    "combined": 0.012,
+    "power": 0.012,
+    "transform": 0.002,
+    "time": 0.002,
+    "group": 0.002,
+    "subject": 0.002,
+    "student_t": 0.002,
+    "ar1": 0.002,
+}
+"""Of each candidate's test. They overlap with each other, and with the tests in the strata."""
+DRAWS = (48, 192, 576)
+"""For each subject: for all candidates, for those in contention, and for those too close to call."""
+THIN = 0.7
+"""A candidate that keeps a smaller share of the effective draws gets draws about its own modes."""
+HEAVY_DF = 25
+"""With fewer degrees of freedom, twice as many errors as under a normal lie beyond 3.3 SD."""
+SKEW = 0.3
+"""The least change in the skewness of the errors that matters."""
+CHANGED_ROWS = 0.02
+"""The share of rows whose variance a form must change beyond the margin."""
+
 # The suggestion, in units of the objective function.
 PER_TERM = 2.0
 """What a second term must gain, as in AIC."""

@@ -28,9 +28,9 @@ def moved(parameter: Parameter, x: float) -> float:
 
 def moved_cure(cure: Cure, terms: Sequence[str], x: Floats) -> Cure:
     values = {
-        term: cure.values[term] + step / 2
+        term: float(cure.values[term]) + step / 2
         if term in _EXPONENTS
-        else moved(Parameter(term, cure.values[term], True, *bounds_of(term)), step)
+        else moved(Parameter(term, float(cure.values[term]), True, *bounds_of(term)), step)
         for term, step in zip(terms, x.tolist(), strict=True)
     }
     return cure.with_values(values)

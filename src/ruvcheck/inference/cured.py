@@ -98,10 +98,10 @@ class Predicted:
         """But for the subject's effect."""
         h, scale, factor = cure.h, self.scale, self.part.factor(cure)
         if cure.form == "constant":
-            scale = np.broadcast_to(cure.values["sd"], self.f.shape)
+            scale = np.full_like(self.f, cure.values["sd"])
         elif cure.form:
             scale = self._formula(cure.form, cure.values) * (h or self.part.endpoint).slope(self.level)
-        factor = factor[self.row] if isinstance(factor, np.ndarray) else factor
+        factor = factor[self.row].astype(self.f.dtype) if isinstance(factor, np.ndarray) else factor
         return h(self.level) if h else self.f, scale * factor
 
     def _formula(self, form: str, values: Mapping[str, float]) -> Floats:
@@ -160,8 +160,7 @@ def cured(model: PopulationModel, parts: Mapping[str, Part], cures: Cures) -> Po
         return under_cures
 
     added = (
-        Parameter(f"{term} {name}", cures[name].values[term], True, *bounds_of(term))
-        for name, term in terms
+        Parameter(f"{term} {name}", cures[name].values[term], True, *bounds_of(term)) for name, term in terms
     )
     for name, cure in cures.items():
         model = with_errors(model, parts[name], cure)

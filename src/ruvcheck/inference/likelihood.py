@@ -30,9 +30,10 @@ def given_earlier(
     if model.correlation is None:
         return f, scale
     earlier = np.arange(len(row)) - model.correlation[1][row]
-    rho = np.where(censored[earlier], 0.0, model.correlation[0][row])
-    z = np.where(censored, 0.0, (y - f) / scale)
-    return f + rho * scale * z[..., earlier], scale * np.sqrt(1 - rho**2)
+    rho = np.where(censored[earlier], 0.0, model.correlation[0][row]).astype(f.dtype)
+    z = (y - f) / scale
+    z[..., censored] = 0
+    return f + rho * scale * z.take(earlier, axis=-1), scale * np.sqrt(1 - rho**2)
 
 
 def row_values(

@@ -4,73 +4,30 @@ The structural model is evaluated once, at draws about each subject's mode. A cu
 does a change in the mean or the variance of an effect, which stands in for estimating everything again.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ruvcheck.core.arrays import Floats, Ints
+from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.cure import Cure, Cures
-from ruvcheck.core.population import Lanes, PopulationModel
+from ruvcheck.core.population import PopulationModel
 from ruvcheck.inference.coordinates import moved_cure
-from ruvcheck.inference.cured import Part, Predicted, cured, with_errors
+from ruvcheck.inference.cured import Part, Predicted, with_errors
+from ruvcheck.inference.draws import Draws, movable
 from ruvcheck.inference.likelihood import given_earlier, log_share, row_values
-from ruvcheck.inference.modes import axes_of, find_modes
 from ruvcheck.stats.minimise import minimise
-from ruvcheck.stats.spherical import normal_points
 
-_STEP, _ITERATIONS = 1e-4, 30
-_MOST_MOVED = 20
+_STEP, _ITERATIONS = 2e-3, 30
 _RIDGE = 2.0
 """Keeps an effect's mean and log SD within reach of the draws where the data say little about them."""
+_WILD = 3e4
+"""Beyond this sum of squares, differences of the loss are lost to rounding."""
 _SIDE = 0.3
 """The step in a subject's log SD over which its loss is matched."""
-
-
-@dataclass(frozen=True)
-class Draws:
-    """Arrays have the draws on their first axis, and then the lanes or their flat observations."""
-
-    lanes: Lanes
-    eta: Floats
-    """The modes."""
-    u: Floats
-    axes: Ints
-    log_weight: Floats
-    """Of each draw, less the prior's density."""
-    f: Floats
-    scale: Floats
-
-
-def draw(
-    plain: PopulationModel,
-    parts: Mapping[str, Part],
-    cures: Cures,
-    lanes: Lanes,
-    start: Floats,
-    count: int,
-    seed: Sequence[int],
-) -> Draws:
-    """About the modes under these cures. One seed gives like draws, whose errors cancel between cures."""
-    plain, effects = replace(plain.roughly(), interaction=True, censored_in_likelihood=True), len(plain.omega)
-    model = cured(plain, parts, cures)
-    start = np.pad(start[:, :effects], ((0, 0), (0, len(model.omega) - effects)))
-    y, censored = model.y[lanes.row], model.censored[lanes.row]
-    modes = find_modes(model, lanes, y, censored, start, 0.05, 0.3)
-
-    root, axes = np.linalg.cholesky(plain.omega), axes_of(plain, lanes)[0]
-    along = np.linalg.inv(root)[axes]
-    centre = np.einsum("lke,le->lk", along, modes.eta[:, :effects])
-    covariance = along @ modes.covariance[:, :effects, :effects] @ along.swapaxes(1, 2)
-    width = np.linalg.cholesky(covariance + 1e-12 * np.eye(axes.shape[1]))
-    points, log_weight = normal_points(count, *axes.shape, np.random.default_rng(seed))
-    u = centre + (points.swapaxes(0, 1) @ width.swapaxes(1, 2)).swapaxes(0, 1)
-    log_weight += (points**2).sum(axis=2) / 2 + np.log(np.einsum("lkk->lk", width)).sum(axis=1)
-    eta = (u.swapaxes(0, 1) @ root.T[axes]).swapaxes(0, 1)
-    f, scale = (a.reshape(len(u), -1) for a in plain.at(lanes.repeated(len(u)), np.concatenate(eta)))
-    return Draws(lanes, modes.eta[:, :effects], u, axes, log_weight, f, scale)
 
 
 @dataclass(frozen=True)
@@ -110,16 +67,17 @@ class Rows:
 
     def standardized(self, cure: Cure) -> Floats:
         """NaN where censored."""
-        model, row = self.model(cure), self.predicted.row
-        y, censored = model.y[row], model.censored[row]
-        f, scale = given_earlier(model, row, y, censored, *self.predicted.under(cure))
+        _, y, censored, f, scale = self._under(cure)
         return np.where(censored, np.nan, (y - f) / scale)
+
+    def _under(self, cure: Cure) -> tuple[PopulationModel, Floats, Mask, Floats, Floats]:
+        model, row = self.model(cure), self.predicted.row
+        y, censored = model.y[row].astype(self.predicted.f.dtype), model.censored[row]
+        return model, y, censored, *given_earlier(model, row, y, censored, *self.predicted.under(cure))
 
     def loss(self, cure: Cure) -> Floats:
         """Each draw's negative log-likelihood, by lane."""
-        model, row = self.model(cure), self.predicted.row
-        y, censored = model.y[row], model.censored[row]
-        f, scale = given_earlier(model, row, y, censored, *self.predicted.under(cure))
+        (model, y, censored, f, scale), row = self._under(cure), self.predicted.row
 
         def at(scale: Floats) -> Floats:
             values = row_values(model, row, y, censored, f, scale)
@@ -129,7 +87,7 @@ class Rows:
 
         loss = at(scale)
         if sd := cure.values.get("subject_sd"):
-            loss = _over_subject_effect(at(scale * np.exp(-_SIDE)), loss, at(scale * np.exp(_SIDE)), sd)
+            loss = _over_subject_effect(at(scale * math.exp(-_SIDE)), loss, at(scale * math.exp(_SIDE)), sd)
         return loss
 
 
@@ -145,7 +103,8 @@ def _over_subject_effect(below: Floats, loss: Floats, above: Floats, sd: float) 
         pull = b * np.exp(-2 * v)
         v -= (a - pull + precision * v) / (2 * pull + precision)
     pull = b * np.exp(-2 * v)
-    return loss + a * v + (pull - b + precision * v**2 + np.log1p(2 * pull / precision)) / 2
+    change = a * v + (pull - b + precision * v**2 + np.log1p(2 * pull / precision)) / 2
+    return loss + np.where(b < _WILD, change, 0.0)
 
 
 class Optimum(NamedTuple):
@@ -181,19 +140,15 @@ class Marginal:
             row, model = draws.lanes.row, self.rows.plain
             values = row_values(model, row, model.y[row], model.censored[row], draws.f, draws.scale)
             self.known -= draws.lanes.total(np.where(unjudged, values, 0.0))
-        # The effects that reach the most subjects, and no more of them than the subjects can tell.
-        lanes, effects = len(draws.axes), len(plain.omega)
-        reached = np.bincount(draws.axes.ravel(), minlength=effects)
-        moved = np.argsort(-reached, kind="stable")[: min(max(lanes // 4, 1), _MOST_MOVED)]
-        place = (draws.axes[:, :, None] == moved).astype(float)
+        place = (draws.axes[:, :, None] == movable(draws.axes, len(plain.omega))).astype(float)
         self.present = place.sum(axis=1).T
         self.u = np.ascontiguousarray(np.einsum("dlk,lkm->mdl", draws.u, place))
 
-    def at(self, cure: Cure, shifts: Floats, loss: Floats | None = None) -> Optimum:
-        loss = self.rows.loss(cure) if loss is None else loss
+    def at(self, cure: Cure, shifts: Floats | None) -> Optimum:
+        loss, shifts = self.rows.loss(cure), np.zeros(2 * len(self.u)) if shifts is None else shifts
         log_sd = shifts[len(self.u) :, None, None]
         prior = ((self.u**2 - self._standard(shifts) ** 2) / 2 - log_sd) * self.present[:, None]
-        logs = np.nan_to_num(self.known - loss + prior.sum(axis=0), nan=-np.inf, neginf=-np.inf)
+        logs = np.fmax(self.known - loss + prior.sum(axis=0), -np.inf)
         weights = np.exp(logs - (peak := logs.max(axis=0)))
         total = weights.sum(axis=0)
         objective = float(-2 * (peak + np.log(total) + self._jacobian(cure)).sum() + _RIDGE * shifts @ shifts)
@@ -207,9 +162,10 @@ class Marginal:
         mean, log_sd = shifts.reshape(2, -1, 1, 1)
         return (self.u - mean) * np.exp(-log_sd)
 
-    def maximise(self, cure: Cure, terms: Sequence[str], against: Optimum | None = None) -> Optimum:
-        """Over these terms of the cure, and the effects' shifts. A large gain needs fewer decimals."""
-        count, start = len(terms), np.zeros(2 * len(self.u)) if against is None else against.shifts
+    def maximise(self, cure: Cure, near: Optimum, against: float | None = None) -> Optimum:
+        """Over the cure's values and the effects' shifts. Far from `against`, fewer decimals are needed."""
+        terms, start = list(cure.values), near.shifts
+        count = len(terms)
 
         def trial(x: Floats, _: Optimum | None = None) -> Optimum:
             return self.at(moved_cure(cure, terms, x[:count]), start + x[count:] / 2)
@@ -217,9 +173,9 @@ class Marginal:
         def slopes(x: Floats, here: Optimum) -> Floats:
             each = []
             for unit in _STEP * np.eye(count):
-                near = moved_cure(cure, terms, x[:count] + unit)
-                change = np.where(here.weights > 0, self.rows.loss(near) - here.loss, 0.0)
-                jacobian = self._jacobian(near) - self._jacobian(here.cure)
+                nudged = moved_cure(cure, terms, x[:count] + unit)
+                change = np.where(here.weights > 0, self.rows.loss(nudged) - here.loss, 0.0)
+                jacobian = self._jacobian(nudged) - self._jacobian(here.cure)
                 each.append(2 * ((here.weights * change).sum(axis=0) - jacobian) / _STEP)
             z, weights = self._standard(here.shifts), here.weights
             by_mean = -(weights * z).sum(axis=1) * np.exp(-here.shifts[len(z) :, None])
@@ -227,7 +183,7 @@ class Marginal:
             return np.vstack([*each, by_shift + _RIDGE * here.shifts[:, None] / weights.shape[1]])
 
         def tolerance(objective: float) -> float:
-            gain = 0.0 if against is None else against.objective - objective
+            gain = 0.0 if against is None else against - objective
             return max(0.03, 0.002 * gain, -0.01 * gain)
 
         x = np.zeros(count + len(start))

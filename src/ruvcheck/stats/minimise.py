@@ -12,6 +12,7 @@ import numpy as np
 from ruvcheck.core.arrays import Floats
 
 _MEMORY, _RIDGE, _FAILURES = 6, 0.01, 6
+_DAMPING = np.append(0.0, np.geomspace(1e-6, 1, 40))
 
 
 class Valued(Protocol):
@@ -88,7 +89,7 @@ def _step(curvature: Floats, gradient: Floats, radius: float) -> tuple[Floats, f
     """The least damped step within the radius, and the fall that it promises."""
     values, vectors = np.linalg.eigh(curvature)
     values, pull = np.maximum(values, 1e-9), -gradient @ vectors
-    damping = np.append(0.0, np.geomspace(1e-6, 1, 40)) * np.linalg.norm(pull) / radius
+    damping = _DAMPING * np.linalg.norm(pull) / radius
     lengths = pull / (values + damping[:, None] + 1e-300)
     best = lengths[np.argmax(np.abs(lengths @ vectors.T).max(axis=1) <= radius)]
     return vectors @ best, float(best @ (pull - values * best / 2))

@@ -1,0 +1,203 @@
+"""Scores the candidates against the present error model, drawing more for those in contention."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ruvcheck.checks.candidates.present import Present, present
+from ruvcheck.checks.candidates.proposals import Proposal, Proposer
+from ruvcheck.core import tuning
+from ruvcheck.core.arrays import Floats
+from ruvcheck.core.cure import FORM_TERMS, Cure, Cures
+from ruvcheck.core.distributions import variance_tail
+from ruvcheck.core.population import Lanes, PopulationModel
+from ruvcheck.core.settings import Settings
+from ruvcheck.core.study import Study
+from ruvcheck.inference.cured import Part, parts_of
+from ruvcheck.inference.draws import about_modes, draw
+from ruvcheck.inference.marginal import Marginal, Optimum
+
+MOST_ROWS = 10_000
+"""A larger study is sampled, as by then it is a cure's size that decides."""
+_FULL_ROWS, _MOST_CONTENDERS, _MOVES = 700, 4, 3
+_NEAR = 4.0
+"""Within this factor of its level, a p-value needs more draws."""
+
+
+class Score(NamedTuple):
+    proposal: Proposal
+    marginal: Marginal
+    best: Optimum
+    gain: float
+    """Among the subjects sampled."""
+    thin: bool = False
+    """Whether the present model's draws were too few for it."""
+    moving: bool = False
+    """Whether it has moved away from its own draws too."""
+
+    @property
+    def merit(self) -> float:
+        """The gain, less AIC's price for each parameter and for the search."""
+        return self.gain - 2 * self.proposal.df - 2 * math.log(self.proposal.tries)
+
+    @property
+    def p(self) -> float:
+        return p_value(self.proposal, self.gain)
+
+
+def p_value(proposal: Proposal, gain: float) -> float:
+    df = max(proposal.df, 1)
+    return min(variance_tail(gain / df, df) * proposal.tries / (1 + (proposal.one_sided and gain > 0)), 1.0)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`study` holds the model before any cures, and `eta` its effects under them."""
+
+    study: Study
+    cures: Cures
+    eta: Floats
+    endpoint: str
+    settings: Settings
+
+    @property
+    def plain(self) -> PopulationModel:
+        assert self.study.model is not None
+        return self.study.model
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        return parts_of(self.study)
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        every = self.plain.subjects
+        order = np.random.default_rng(0).permutation(len(every.subject))
+        return every.take(np.sort(order[np.cumsum(every.counts[order]) - every.counts[order] < MOST_ROWS]))
+
+    @cached_property
+    def present(self) -> Present:
+        cure = self.cures.get(self.endpoint, Cure())
+        return present(self.plain, self.parts[self.endpoint], cure, self.eta[:, : len(self.plain.omega)])
+
+    def level(self, name: str) -> float:
+        share = self.settings.limits.false_alarm / 0.05 / len(self.study.endpoints)
+        return tuning.CANDIDATE_LEVELS[name] * share
+
+    def marginal(self, around: Sequence[tuple[Cure, Floats | None]], size: int, turn: int) -> Marginal:
+        """On draws about the modes under each cure, with its shifts. `size` picks their number."""
+        count = tuning.DRAWS[size]
+        if self.plain.rough:
+            count = max(count // 2, tuning.DRAWS[0])
+        else:  # a small study has few rows to each effect, needs more draws, and can afford them
+            count *= int(np.clip(_FULL_ROWS // len(self.lanes.row), 1, 3))
+        start = self.eta[self.lanes.subject]
+        ellipsoids = [
+            about_modes(
+                self.plain, self.parts, {**self.cures, self.endpoint: cure}, self.lanes, start, shifts
+            )
+            for cure, shifts in around
+        ]
+        draws = draw(self.plain, self.lanes, ellipsoids, count, [self.settings.seed, turn])
+        return Marginal(self.plain, self.parts, self.cures, self.endpoint, draws)
+
+    def settled(self, cure: Cure, shifts: Floats | None, size: int) -> tuple[Marginal, Optimum]:
+        """On draws of its own, which follow it until it stays among them."""
+        for _ in range(_MOVES):
+            marginal = self.marginal([(cure, shifts)], size, 0)
+            best = marginal.maximise(cure, centre := marginal.at(cure, shifts))
+            if not _is_thin(best, centre):
+                break
+            cure, shifts = best.cure, best.shifts
+        return marginal, best
+
+    @cached_property
+    def base(self) -> Score:
+        cure = self.present.cure
+        return Score(Proposal("none", cure, 0), *self.settled(cure, None, 0), 0.0)
+
+    def on_top_of(self, base: Score, names: Iterable[str]) -> list[Score]:
+        """On the draws of `base` alone."""
+        form = base.best.cure.form
+        own_terms = self.present.own_terms if form == self.present.cure.form else len(FORM_TERMS[form or ""])
+        propose = Proposer(self.study, base.marginal.rows, base.best, own_terms, self.settings.by)
+        each = ([_score(base.marginal, way, base.best) for way in propose(name)] for name in names)
+        best = (max(ways, key=lambda score: score.merit) for ways in each if ways)
+        return [score for score in best if math.isfinite(score.gain)]
+
+    def scores(self, names: Iterable[str]) -> list[Score]:
+        """The best first."""
+        base = self.base.best
+        scores = self.on_top_of(self.base, names) if math.isfinite(base.objective) else []
+        if not scores:
+            return []
+        scores = [score._replace(thin=_is_thin(score.best, base)) for score in scores]
+        for turn in range(1, 1 + _MOVES):
+            scores.sort(key=lambda score: -score.merit)
+            if not (contenders := self._contenders(scores, turn)):
+                break
+            far = [scores[index].best for index in contenders if scores[index].thin]
+            marginal = self.marginal([(one.cure, one.shifts) for one in (base, *far)], min(turn, 2), turn)
+            base = marginal.maximise(base.cure, base)
+            for index in contenders:
+                last = scores[index]
+                best = marginal.maximise(
+                    last.best.cure, centre := marginal.at(last.best.cure, last.best.shifts)
+                )
+                if math.isfinite((again := _scored(last.proposal, marginal, best, base)).gain):
+                    moving = _is_thin(best, centre)
+                    scores[index] = again._replace(thin=last.thin or moving, moving=moving)
+        return sorted(scores, key=lambda score: -score.merit)
+
+    def _contenders(self, scores: list[Score], turn: int) -> list[int]:
+        """Those whose support is in doubt, or whose place at the top is."""
+        over = [score.p / self.level(score.proposal.name) for score in scores]
+        least = min(over, default=math.inf)
+        doubtful = [
+            i for i, score in enumerate(scores) if over[i] < _NEAR * (10 if score.thin and turn == 1 else 1)
+        ]
+        top = [
+            i for i in doubtful if scores[i].merit > (0.6 if scores[i].thin else 0.9) * scores[0].merit - 3
+        ]
+        if least > 1 / _NEAR and turn < _MOVES:
+            return doubtful[:_MOST_CONTENDERS]
+        unsettled = (len(top) > 1 or scores[0].thin) if turn == 1 else any(scores[i].moving for i in top)
+        return top[:_MOST_CONTENDERS] if unsettled else []
+
+    def p_if_truncated(self, score: Score) -> float:
+        """Rows dropped under a limit leave the rest skewed, which a cure must not be credited with."""
+        if self._truncated is None:
+            return 0.0
+        marginal, base = self._truncated
+        return _score(marginal, score.proposal._replace(cure=score.best.cure), base).p
+
+    @cached_property
+    def _truncated(self) -> tuple[Marginal, Optimum] | None:
+        if (
+            self.plain.censored.any()
+            or not np.isfinite(self.plain.limit[self.parts[self.endpoint].own]).any()
+        ):
+            return None
+        marginal = Marginal(self.plain, self.parts, self.cures, self.endpoint, self.base.marginal.draws, True)
+        return marginal, marginal.maximise(self.base.best.cure, self.base.best)
+
+
+def _score(marginal: Marginal, proposal: Proposal, base: Optimum) -> Score:
+    return _scored(proposal, marginal, marginal.maximise(proposal.cure, base, base.objective), base)
+
+
+def _scored(proposal: Proposal, marginal: Marginal, best: Optimum, base: Optimum) -> Score:
+    gain = base.objective - best.objective
+    return Score(
+        proposal, marginal, best, max(gain, 0.0) if proposal.nested and math.isfinite(gain) else gain
+    )
+
+
+def _is_thin(optimum: Optimum, centre: Optimum) -> bool:
+    """Whether far fewer of the draws count than at the model that they were drawn for."""
+    lost = (optimum.weights**2).sum(axis=0) / (centre.weights**2).sum(axis=0)
+    return bool(lost.mean() > 1 / tuning.THIN)

@@ -1,0 +1,45 @@
+"""The error model that an endpoint has now, in terms that the marginal likelihood can vary."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ruvcheck.core.arrays import Floats
+from ruvcheck.core.cure import FORM_TERMS, Cure
+from ruvcheck.core.error_model import TERMS
+from ruvcheck.core.population import PopulationModel
+from ruvcheck.inference.cured import SIZE, Part
+
+
+class Present(NamedTuple):
+    cure: Cure
+    own_terms: int
+    """The estimated parameters of its SD, which another form would replace."""
+
+
+def present(plain: PopulationModel, part: Part, cure: Cure, eta: Floats) -> Present:
+    """A named form that was estimated is written out, and any other SD may change in size alone."""
+    if cure.form:
+        return Present(cure, len(FORM_TERMS[cure.form]))
+    count, endpoint = _own_terms(plain, part, eta), part.endpoint
+    if (error := endpoint.error) and count == len(TERMS[error.form]):
+        values = {term: getattr(error, term) for term in TERMS[error.form]}
+        if endpoint.on_log_scale and error.form == "additive":
+            return Present(
+                cure.with_form("proportional", {"prop_sd": values["add_sd"] * endpoint.log_unit}), count
+            )
+        is_measured = endpoint.transform.identity and not endpoint.logged
+        if is_measured and all(values.values()) and (error.power is None or error.form == "power"):
+            return Present(cure.with_form(error.form, values), count)
+    return Present(cure.with_values({SIZE: 1.0} if count else {}), count)
+
+
+def _own_terms(plain: PopulationModel, part: Part, eta: Floats) -> int:
+    """Parameters that move this endpoint's SDs and nothing else."""
+    plain, count = plain.roughly(), 0
+    f, scale = plain.at(plain.subjects, eta)
+    for index in (index for index, parameter in enumerate(plain.parameters) if parameter.estimated):
+        moved_f, moved_scale = plain.predict(plain.subjects, plain.parameters.nudged(index), eta)
+        moved = np.abs(moved_scale - scale) > 0
+        count += bool(moved.any() and not moved[~part.own].any() and not (np.abs(moved_f - f) > 0).any())
+    return count
