@@ -1,7 +1,7 @@
 """From a source to a result."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, fields, replace
 from difflib import get_close_matches
@@ -51,7 +51,8 @@ def diagnose(
     Input that cannot be used raises `InputError`.
     """
     reading, settings = split_options(options)
-    return judge(read_study(source, reading, model), settings, call_text(source, options, model), progress)
+    command = call_text("diagnose", [source], {"model": model, **options} if model else options)
+    return judge(read_study(source, reading, model), settings, command, progress)
 
 
 def load(path: str | PathLike[str]) -> Result:
@@ -135,7 +136,7 @@ def _digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def call_text(source: Any, options: Mapping[str, Any], model: "Model | None" = None) -> str:
+def call_text(function: str, sources: Sequence[Any], options: Mapping[str, Any]) -> str:
     """The call, for the record. Frames and mappings are named by their type: they may hold patient data."""
 
     def shown(value: Any) -> str:
@@ -145,7 +146,5 @@ def call_text(source: Any, options: Mapping[str, Any], model: "Model | None" = N
         )
         return text if len(text) < 500 else f"<{type(value).__name__}>"
 
-    keywords = {**({"model": model} if model else {}), **options}
-    return (
-        f"ruvcheck.diagnose({', '.join([shown(source), *(f'{k}={shown(v)}' for k, v in keywords.items())])})"
-    )
+    arguments = [*map(shown, sources), *(f"{name}={shown(value)}" for name, value in options.items())]
+    return f"ruvcheck.{function}({', '.join(arguments)})"

@@ -3,33 +3,12 @@
 import math
 from collections.abc import Iterable
 
-from ruvcheck.core.records import Interval, Remark, Shrinkage
+from ruvcheck.core.records import Interval
 
 PARAMETERS_APART = (
     "; ======== The block ends here. Do not paste what follows with it. ========\n"
     "; Records are numbered by their place, so put each one where its comment says."
 )
-NO_REPLAY = "the model could not be replayed"
-_BRIEFS = {
-    "residual_scale": "the table's residual column is not the model's",
-    "small_stratum": "a stratum has few observations",
-    "uneven_strata": "the strata differ much in size",
-    "one_observation": "one observation carries a stratum or a finding",
-    "one_subject": "one subject carries a stratum or a finding",
-    "bin_sensitive": "a finding depends on the strata's edges",
-    "weighting_sensitive": "weighting by subject changes the conclusion",
-    "dominated": "a few subjects supply much of the data",
-    "sparse_subjects": "many subjects have few samples",
-    "informative_sampling": "some kinds of subject were sampled more",
-    "residual_run": "a subject has a run of large residuals",
-    "censored": "a limit of quantification cuts the data",
-    "unconverged_modes": "some replayed subjects did not converge",
-}
-
-
-def briefs(cautions: Iterable[Remark]) -> list[str]:
-    """Each caution in a few words, without repeats."""
-    return list(dict.fromkeys(c.brief or _BRIEFS.get(c.kind, c.kind.replace("_", " ")) for c in cautions))
 
 
 def figure(value: float, digits: int = 3) -> str:
@@ -70,11 +49,3 @@ def listed(items: Iterable[str], most: int = 5) -> str:
     if len(names) > most:
         names = [*names[:most], f"{len(names) - most:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def without_replay(reason: str) -> str:
-    return f"{reason.rstrip('.')}. Your own re-evaluated --simulations would give it."
-
-
-def shrinkage(size: Shrinkage) -> str:
-    return f"ε shrinkage is {size.sd:.0f}% as an SD (1 − RMS), {size.variance:.0f}% as a variance (1 − RMS²)."

@@ -1,13 +1,9 @@
 """What undermines the rest of a report, and so comes before it."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
-from ruvcheck.core.prose import NO_REPLAY, briefs, without_replay
 from ruvcheck.core.records import ALARMS, FAULTS_OF_FIT, Remark
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult
+from ruvcheck.report.result import EndpointResult
 
 MOST_IN_VERDICT = 3
 _TITLES = {
@@ -19,9 +15,34 @@ _TITLES = {
 }
 _DECIDING = ("set_aside", "censored", "rounded_ids", "predose_zeros", "placeholders")
 """Cautions that say which files and rows the verdict is about."""
+_NO_REPLAY = "the model could not be replayed"
+_BRIEFS = {
+    "residual_scale": "the table's residual column is not the model's",
+    "small_stratum": "a stratum has few observations",
+    "uneven_strata": "the strata differ much in size",
+    "one_observation": "one observation carries a stratum or a finding",
+    "one_subject": "one subject carries a stratum or a finding",
+    "bin_sensitive": "a finding depends on the strata's edges",
+    "weighting_sensitive": "weighting by subject changes the conclusion",
+    "dominated": "a few subjects supply much of the data",
+    "sparse_subjects": "many subjects have few samples",
+    "informative_sampling": "some kinds of subject were sampled more",
+    "residual_run": "a subject has a run of large residuals",
+    "censored": "a limit of quantification cuts the data",
+    "unconverged_modes": "some replayed subjects did not converge",
+}
 
 
-def alarms(endpoint: "EndpointResult") -> list[tuple[str, str]]:
+def briefs(cautions: Iterable[Remark]) -> list[str]:
+    """Each caution in a few words, without repeats."""
+    return list(dict.fromkeys(c.brief or _BRIEFS.get(c.kind, c.kind.replace("_", " ")) for c in cautions))
+
+
+def without_replay(reason: str) -> str:
+    return f"{reason.rstrip('.')}. Your own re-evaluated --simulations would give it."
+
+
+def alarms(endpoint: EndpointResult) -> list[tuple[str, str]]:
     """Titles, with their messages."""
     found = [(_TITLES[kind], c.message) for kind in ALARMS for c in endpoint.cautions if c.kind == kind]
     if why := endpoint.no_replay:
@@ -30,7 +51,7 @@ def alarms(endpoint: "EndpointResult") -> list[tuple[str, str]]:
 
 
 def brief_alarms(cautions: Sequence[Remark], no_replay: str | None) -> list[str]:
-    return briefs(c for c in cautions if c.kind in ALARMS) + [NO_REPLAY] * bool(no_replay)
+    return briefs(c for c in cautions if c.kind in ALARMS) + [_NO_REPLAY] * bool(no_replay)
 
 
 def alarms_for_verdict(status: str, cautions: Sequence[Remark], no_replay: str | None) -> list[str]:
@@ -40,20 +61,20 @@ def alarms_for_verdict(status: str, cautions: Sequence[Remark], no_replay: str |
     return briefs(c for c in cautions if c.kind in FAULTS_OF_FIT)
 
 
-def alarms_beyond_verdict(endpoint: "EndpointResult") -> list[str]:
+def alarms_beyond_verdict(endpoint: EndpointResult) -> list[str]:
     named = alarms_for_verdict(endpoint.status, endpoint.cautions, endpoint.no_replay)[:MOST_IN_VERDICT]
     return [alarm for alarm in brief_alarms(endpoint.cautions, endpoint.no_replay) if alarm not in named]
 
 
-def deciding_cautions(endpoint: "EndpointResult") -> list[Remark]:
+def deciding_cautions(endpoint: EndpointResult) -> list[Remark]:
     return [caution for kind in _DECIDING for caution in endpoint.cautions if caution.kind == kind]
 
 
-def other_cautions(endpoint: "EndpointResult") -> list[Remark]:
+def other_cautions(endpoint: EndpointResult) -> list[Remark]:
     """All but the alarms, those that decide most first."""
     return deciding_cautions(endpoint) + [c for c in endpoint.cautions if c.kind not in (*ALARMS, *_DECIDING)]
 
 
-def other_advice(endpoint: "EndpointResult") -> str | None:
+def other_advice(endpoint: EndpointResult) -> str | None:
     """What would sharpen the verdict, unless an alarm has said so."""
     return None if endpoint.no_replay else endpoint.sharpen

@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from types import UnionType
-from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import polars as pl
 
 from ruvcheck.core import records
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult
+from ruvcheck.report.result import EndpointResult
 
 _TYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
@@ -56,13 +54,13 @@ def summaries(group: records.Group) -> dict[str, records.Summary]:
     return {name: summary for name in records.WEIGHTINGS if (summary := getattr(group, name))}
 
 
-def _by_stratum(whole: "EndpointResult | records.Level") -> Iterator[tuple[Any, ...]]:
+def _by_stratum(whole: EndpointResult | records.Level) -> Iterator[tuple[Any, ...]]:
     for index, stratum in enumerate(whole.strata):
         for name, summary in summaries(stratum).items():
             yield index, stratum.label, stratum.lower, stratum.upper, name, stratum, summary
 
 
-def _overall(endpoint: "EndpointResult") -> pl.DataFrame:
+def _overall(endpoint: EndpointResult) -> pl.DataFrame:
     rows = [(name, endpoint.overall, summary) for name, summary in summaries(endpoint.overall).items()]
     return _frame(rows, records.Group, records.Summary, weighting=str)
 
@@ -70,11 +68,11 @@ def _overall(endpoint: "EndpointResult") -> pl.DataFrame:
 _STRATUM = {"stratum": int, "label": str, "lower": float, "upper": float, "weighting": str}
 
 
-def _strata(endpoint: "EndpointResult") -> pl.DataFrame:
+def _strata(endpoint: EndpointResult) -> pl.DataFrame:
     return _frame(_by_stratum(endpoint), records.Group, records.Summary, **_STRATUM)
 
 
-def _groups(endpoint: "EndpointResult") -> pl.DataFrame:
+def _groups(endpoint: EndpointResult) -> pl.DataFrame:
     rows: list[tuple[Any, ...]] = []
     for level in endpoint.groups:
         whole = summaries(level.overall).items()
@@ -83,7 +81,7 @@ def _groups(endpoint: "EndpointResult") -> pl.DataFrame:
     return _frame(rows, records.Group, records.Summary, group=str, **_STRATUM)
 
 
-def _influence(endpoint: "EndpointResult") -> pl.DataFrame:
+def _influence(endpoint: EndpointResult) -> pl.DataFrame:
     rows = [
         (index, stratum.label, what, influence)
         for index, stratum in enumerate(endpoint.strata)
@@ -93,12 +91,12 @@ def _influence(endpoint: "EndpointResult") -> pl.DataFrame:
     return _frame(rows, records.Influence, stratum=int, label=str, left_out=str)
 
 
-def _residual_sd(endpoint: "EndpointResult") -> pl.DataFrame:
+def _residual_sd(endpoint: EndpointResult) -> pl.DataFrame:
     rows = [(index, s.label, s.residual_sd) for index, s in enumerate(endpoint.strata) if s.residual_sd]
     return _frame(rows, records.ResidualSd, stratum=int, label=str)
 
 
-def _binnings(endpoint: "EndpointResult") -> pl.DataFrame:
+def _binnings(endpoint: EndpointResult) -> pl.DataFrame:
     rows = [
         (binning.name, binning.trend, " ".join(part.findings), part)
         for binning in endpoint.binnings
@@ -107,13 +105,13 @@ def _binnings(endpoint: "EndpointResult") -> pl.DataFrame:
     return _frame(rows, records.Bin, binning=str, trend=bool, findings=str)
 
 
-def _suggestion(endpoint: "EndpointResult") -> pl.DataFrame:
+def _suggestion(endpoint: EndpointResult) -> pl.DataFrame:
     best = endpoint.suggestion
     rows = [("suggested", best), ("alternative", best and best.alternative)]
     return _frame([row for row in rows if row[1]], records.Candidate, role=str)
 
 
-_BUILDERS: dict[str, Callable[["EndpointResult"], pl.DataFrame | None]] = {
+_BUILDERS: dict[str, Callable[[EndpointResult], pl.DataFrame | None]] = {
     "overall": _overall,
     "strata": _strata,
     "findings": lambda endpoint: _frame(zip(endpoint.findings), records.Remark),
@@ -138,7 +136,7 @@ _BUILDERS: dict[str, Callable[["EndpointResult"], pl.DataFrame | None]] = {
 NAMES = tuple(_BUILDERS)
 
 
-def tables(endpoints: Sequence["EndpointResult"]) -> dict[str, pl.DataFrame]:
+def tables(endpoints: Sequence[EndpointResult]) -> dict[str, pl.DataFrame]:
     """Each table, with the endpoints one under another."""
     found = {}
     for name, build in _BUILDERS.items():

@@ -8,8 +8,6 @@ import numpy as np
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.tuning import MAX_BLOCKS
 
-# More subjects than this are dealt into as many blocks. A prime, so that no periodic design lines up.
-
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:

@@ -24,9 +24,9 @@ def edges_at(ordered: Floats, shares: Iterable[float]) -> Floats:
     return ordered[[index - 1 for index in sorted(set(position.tolist())) if index > 0]]
 
 
-def quantile_edges(ordered: Floats, count: int, shift: float = 0.0) -> Floats:
-    """Edges of `count` equally filled strata, each moved by `shift` of a stratum."""
-    return edges_at(ordered, ((index + shift) / count for index in range(1, count)))
+def quantile_edges(ordered: Floats, count: int) -> Floats:
+    """Edges of `count` equally filled strata."""
+    return edges_at(ordered, (index / count for index in range(1, count)))
 
 
 def other_edges(ordered: Floats, edges: Floats) -> dict[str, Floats]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -54,10 +55,8 @@ def batch(
     if pages := folder_of_reports(html):
         output.check_outputs([html], found, export=pages)
         pages.mkdir(parents=True, exist_ok=True)
-    jobs = [
-        Job(str(path), options, api.call_text(path, options), _page(pages, path), str(Path.cwd()))
-        for path in found
-    ]
+    call = partial(api.call_text, "diagnose", options=options)
+    jobs = [Job(str(path), options, call([path]), _page(pages, path), str(Path.cwd())) for path in found]
     spool, runs = Spool(), {}
     with closing(_outcomes(jobs, Store(store), fresh, (workers, executor, scheduler))) as outcomes:
         for job, outcome, reused in outcomes:

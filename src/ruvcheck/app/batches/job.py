@@ -46,7 +46,6 @@ def carry_out(job: Job) -> Outcome:
     from ruvcheck import report
     from ruvcheck.app import api
     from ruvcheck.core import storage
-    from ruvcheck.core.prose import briefs
     from ruvcheck.report import alarms
 
     os.chdir(job.folder)
@@ -64,8 +63,8 @@ def carry_out(job: Job) -> Outcome:
             "cautions": [caution.kind for caution in endpoint.cautions],
             "alarms": alarms.brief_alarms(endpoint.cautions, endpoint.no_replay),
             "other_alarms": alarms.alarms_beyond_verdict(endpoint),
-            "deciding": briefs(alarms.deciding_cautions(endpoint)),
-            "caveats": briefs(alarms.other_cautions(endpoint)),
+            "deciding": alarms.briefs(alarms.deciding_cautions(endpoint)),
+            "caveats": alarms.briefs(alarms.other_cautions(endpoint)),
             "suggestion": endpoint.suggestion.formula if endpoint.suggestion else None,
         }
         for endpoint in result.endpoints

@@ -39,9 +39,7 @@ def compare(
         compare("run1.lst", "run2.lst")
         compare(before, after, names=["proportional", "combined"], models=[first, second])
     """
-    calls = [api.call_text(source, {}).partition("(")[2][:-1] for source in sources]
-    keywords = api.call_text("", options).partition("''")[2]
-    command = f"ruvcheck.compare({', '.join(calls)}{keywords}"
+    command = api.call_text("compare", sources, options)
     return compare_sources(sources, options, command, progress, names, models)
 
 

@@ -1,10 +1,10 @@
 """The page of a comparison: runs side by side on the first run's strata."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from ruvcheck.core.prose import listed
-from ruvcheck.core.records import ALARMS, Remark
+from ruvcheck.core.records import ALARMS, Change, Remark
+from ruvcheck.report.comparison_result import Comparison
 from ruvcheck.report.data_frames import summaries
 from ruvcheck.report.documents import compose, tabular
 from ruvcheck.report.documents.blocks import (
@@ -20,20 +20,16 @@ from ruvcheck.report.documents.blocks import (
 )
 from ruvcheck.report.figures import sheets, stratum_figures
 from ruvcheck.report.figures.sheet import Sheet
+from ruvcheck.report.result import EndpointResult
 
-if TYPE_CHECKING:
-    from ruvcheck.core.records import Change
-    from ruvcheck.report.comparison_result import Comparison
-    from ruvcheck.report.result import EndpointResult
-
-Runs = dict[str, "EndpointResult"]
+Runs = dict[str, EndpointResult]
 _FATES = {"cured": "Cured", "unsettled": "Unsettled", "remaining": "Remains", "new": "New"}
 _UNSETTLED = (
     "Unsettled: the finding is gone, but this run cannot judge it, or its estimate is nearly as large."
 )
 
 
-def describe(comparison: "Comparison", in_full: bool = True) -> Report:
+def describe(comparison: Comparison, in_full: bool = True) -> Report:
     blocks: list[Block] = []
     for sheet in sheets(comparison.results[0].endpoints):
         name = sheet.endpoint.name
@@ -48,7 +44,7 @@ def describe(comparison: "Comparison", in_full: bool = True) -> Report:
     return Report.of("Residual error models compared", " · ".join(comparison.names), blocks)
 
 
-def _endpoint(sheet: Sheet, runs: Runs, changes: list["Change"], notes: Sequence[str]) -> Iterator[Block]:
+def _endpoint(sheet: Sheet, runs: Runs, changes: list[Change], notes: Sequence[str]) -> Iterator[Block]:
     for change in changes:
         later = runs[change.run]
         yield Verdict(later.status, change.message, compose.verdict(later).facts)
@@ -78,7 +74,7 @@ def _endpoint(sheet: Sheet, runs: Runs, changes: list["Change"], notes: Sequence
         yield _by_stratum(sheet.endpoint, runs, weighting)
 
 
-def _change(change: "Change", run: "EndpointResult") -> Iterator[Block]:
+def _change(change: Change, run: EndpointResult) -> Iterator[Block]:
     rows: list[tabular.Row] = [
         {"Fate": Cell(word, fate in ("remaining", "new")), "Finding": finding.message}
         for fate, word in _FATES.items()
@@ -108,7 +104,7 @@ def _by_message(runs: Runs, wanted: Callable[[Remark], bool]) -> list[Items]:
     return [Items(entries)] if entries else []
 
 
-def _by_stratum(first: "EndpointResult", runs: Runs, weighting: str) -> Table:
+def _by_stratum(first: EndpointResult, runs: Runs, weighting: str) -> Table:
     rows = [
         {
             "Stratum": label if number == 1 else "",

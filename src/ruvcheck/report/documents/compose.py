@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from ruvcheck.core.prose import briefs, counted, shrinkage
+from ruvcheck.core.prose import counted
 from ruvcheck.core.records import WEIGHTINGS, Judged, Remark
-from ruvcheck.report.alarms import alarms, deciding_cautions, other_advice, other_cautions
+from ruvcheck.report.alarms import alarms, briefs, deciding_cautions, other_advice, other_cautions
 from ruvcheck.report.documents import methods, tabular
 from ruvcheck.report.documents.blocks import (
     STATUS,
@@ -23,9 +22,8 @@ from ruvcheck.report.documents.blocks import (
 from ruvcheck.report.figures import figures_of, profiles, sheets
 from ruvcheck.report.figures.judged import is_finding
 from ruvcheck.report.figures.sheet import Sheet
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult, Result
+from ruvcheck.report.result import EndpointResult, Result
+from ruvcheck.report.wording.reference import shrinkage
 
 TITLE = "Residual error model check"
 _SHOWN_BY = {
@@ -51,7 +49,7 @@ class _Figures:
         return [self._left.pop(name) for name in wanted if name in self._left]
 
 
-def describe(result: "Result") -> Report:
+def describe(result: Result) -> Report:
     blocks = [_overview(result)] if len(result.endpoints) > 1 else []
     for sheet in sheets(result.endpoints):
         blocks += part_of(sheet, _endpoint(result, sheet))
@@ -66,7 +64,7 @@ def part_of(sheet: Sheet, blocks: Iterable[Block]) -> list[Block]:
     return [Heading(f"Endpoint {sheet.endpoint.name}"), *lowered]
 
 
-def brief(endpoints: Sequence["EndpointResult"], notes: Sequence[str] = ()) -> Report:
+def brief(endpoints: Sequence[EndpointResult], notes: Sequence[str] = ()) -> Report:
     """The opening of each endpoint, for a notebook."""
     blocks: list[Block] = []
     for sheet in sheets(endpoints):
@@ -80,7 +78,7 @@ def brief(endpoints: Sequence["EndpointResult"], notes: Sequence[str] = ()) -> R
     return Report.of(TITLE, endpoints[0].run, [*blocks, *_quiet(*notes)])
 
 
-def _overview(result: "Result") -> Block:
+def _overview(result: Result) -> Block:
     rows: list[tabular.Row] = [
         {
             "Endpoint": endpoint.name,
@@ -94,7 +92,7 @@ def _overview(result: "Result") -> Block:
     return tabular.table("The verdict on each endpoint", columns, rows, "Each is judged alone.")
 
 
-def verdict(endpoint: "EndpointResult") -> Verdict:
+def verdict(endpoint: EndpointResult) -> Verdict:
     reference = "no reference" if endpoint.traits.raw else f"{endpoint.reference} reference"
     facts = (counted(endpoint.n_observations, "observation"), counted(endpoint.n_subjects, "subject"))
     return Verdict(
@@ -102,12 +100,13 @@ def verdict(endpoint: "EndpointResult") -> Verdict:
     )
 
 
-def _endpoint(result: "Result", sheet: Sheet) -> Iterator[Block]:
+def _endpoint(result: Result, sheet: Sheet) -> Iterator[Block]:
     endpoint, figures = sheet.endpoint, _Figures(sheet)
     yield from _opening(endpoint, figures, with_code=True)
 
     yield Heading("Strata")
-    yield Paragraph(" ".join(filter(None, [endpoint.method, _shrinkage(endpoint), other_advice(endpoint)])))
+    shrunk = shrinkage(endpoint.shrinkage) if endpoint.shrinkage else None
+    yield Paragraph(" ".join(filter(None, [endpoint.method, shrunk, other_advice(endpoint)])))
     yield from figures.take("strata")
     yield from _strata_tables(endpoint)
     yield Items(tuple((label, group.description) for label, group in tabular.labelled(endpoint)))
@@ -139,7 +138,7 @@ def _endpoint(result: "Result", sheet: Sheet) -> Iterator[Block]:
     yield from _quiet(*endpoint.notes)
 
 
-def _opening(endpoint: "EndpointResult", figures: _Figures, with_code: bool) -> Iterator[Block]:
+def _opening(endpoint: EndpointResult, figures: _Figures, with_code: bool) -> Iterator[Block]:
     yield verdict(endpoint)
     if raised := alarms(endpoint):
         yield Items(tuple(raised))
@@ -149,7 +148,7 @@ def _opening(endpoint: "EndpointResult", figures: _Figures, with_code: bool) -> 
     yield from _remarks(endpoint, with_code)
 
 
-def _lead(endpoint: "EndpointResult", figures: _Figures) -> list[Figure]:
+def _lead(endpoint: EndpointResult, figures: _Figures) -> list[Figure]:
     """The figure that shows the verdict: that of the strata, unless the findings all lie elsewhere."""
     kinds = [finding.kind for finding in endpoint.findings]
     cells = [group.observation for _, group in tabular.labelled(endpoint)]
@@ -161,11 +160,11 @@ def _lead(endpoint: "EndpointResult", figures: _Figures) -> list[Figure]:
     return next(filter(None, map(figures.take, [*names, "strata"])), [])
 
 
-def _marked(endpoint: "EndpointResult", cells: Sequence[Judged]) -> bool:
+def _marked(endpoint: EndpointResult, cells: Sequence[Judged]) -> bool:
     return any(is_finding(endpoint, cell, measure) for cell in cells for measure in ("offset", "ratio"))
 
 
-def _remarks(endpoint: "EndpointResult", with_code: bool) -> Iterator[Block]:
+def _remarks(endpoint: EndpointResult, with_code: bool) -> Iterator[Block]:
     if endpoint.allowed:
         yield Paragraph(endpoint.allowed)
     if endpoint.next_steps:
@@ -187,15 +186,11 @@ def _with_survival(remark: Remark) -> str:
     return f"{remark.message} It stands in {remark.survival:.0%} of other binnings."
 
 
-def _shrinkage(endpoint: "EndpointResult") -> str | None:
-    return None if endpoint.shrinkage is None else shrinkage(endpoint.shrinkage)
-
-
-def _strata_tables(endpoint: "EndpointResult") -> Iterable[Block]:
+def _strata_tables(endpoint: EndpointResult) -> Iterable[Block]:
     return tabular.summary_tables(endpoint, "Residuals by stratum", "Stratum", tabular.labelled(endpoint))
 
 
-def _groups(endpoint: "EndpointResult", figures: _Figures) -> Iterator[Block]:
+def _groups(endpoint: EndpointResult, figures: _Figures) -> Iterator[Block]:
     if not endpoint.groups:
         return
     column = endpoint.grouped_by
@@ -217,7 +212,7 @@ def _quiet(*texts: str | None) -> list[Block]:
     return [Paragraph(text, quiet=True) for text in texts if text]
 
 
-def provenance(results: Sequence["Result"], names: Sequence[str]) -> Iterator[Block]:
+def provenance(results: Sequence[Result], names: Sequence[str]) -> Iterator[Block]:
     """Of one result, or of several that one command made."""
     first, steps = results[0], dict.fromkeys(run.estimation for run in results if run.estimation)
     facts = {

@@ -3,20 +3,17 @@
 import re
 from collections.abc import Iterator
 from io import BytesIO
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from ruvcheck.report.documents.blocks import Figure, Report
 from ruvcheck.report.documents.images import Images
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import Result
+from ruvcheck.report.result import Result
 
 _FORMULA, _NUMBER = r"^\s*[=+\-@]|^[\t\r]", r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def exported(result: "Result", report: Report, images: Images) -> Iterator[tuple[str, str | bytes]]:
+def exported(result: Result, report: Report, images: Images) -> Iterator[tuple[str, str | bytes]]:
     """File names and their contents."""
     for name, table in result.tables.items():
         yield f"{name}.csv", as_csv(table)
@@ -27,7 +24,7 @@ def exported(result: "Result", report: Report, images: Images) -> Iterator[tuple
             yield f"{stem}.png", images.png(figure, titled=True)
 
 
-def _prefix(result: "Result", index: int) -> str:
+def _prefix(result: Result, index: int) -> str:
     """The number keeps apart endpoints that differ only in case, or in what a file name cannot hold."""
     if len(result.endpoints) == 1:
         return ""

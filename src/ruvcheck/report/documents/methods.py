@@ -1,14 +1,10 @@
 """The methods paragraph, which says what was done to this endpoint and nothing else."""
 
-from typing import TYPE_CHECKING
-
 from ruvcheck.core.prose import counted, listed
 from ruvcheck.core.records import WEIGHTINGS
 from ruvcheck.core.tuning import MAX_BLOCKS, STUDIES
 from ruvcheck.report.data_frames import summaries
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult, Result
+from ruvcheck.report.result import EndpointResult, Result
 
 _SCALES = {"logged": "log", "boxcox": "Box-Cox", "yeojohnson": "Yeo-Johnson"}
 _REFERENCES = {
@@ -32,12 +28,12 @@ _WIDENED = {
 }
 
 
-def is_individual(endpoint: "EndpointResult") -> bool:
+def _is_individual(endpoint: EndpointResult) -> bool:
     """Whether the residuals are standardized about individual predictions, and so subject to shrinkage."""
     return endpoint.residual_kind in ("supplied", "rebuilt") and not endpoint.traits.unshrunk
 
 
-def paragraph(result: "Result", endpoint: "EndpointResult") -> str:
+def paragraph(result: Result, endpoint: EndpointResult) -> str:
     counts = (
         f"{counted(endpoint.n_observations, 'observation')} from {counted(endpoint.n_subjects, 'subject')}"
     )
@@ -55,13 +51,13 @@ def paragraph(result: "Result", endpoint: "EndpointResult") -> str:
     return " ".join(filter(None, sentences))
 
 
-def _residuals(endpoint: "EndpointResult") -> str:
+def _residuals(endpoint: EndpointResult) -> str:
     scale = (
         "" if endpoint.scale == "none" else f", on the {_SCALES.get(endpoint.scale, endpoint.scale)} scale"
     )
     if endpoint.traits.raw:
         return f"Raw residuals came from {endpoint.residual_source}{scale}."
-    defined = ", (observation − individual prediction) / model residual SD," * is_individual(endpoint)
+    defined = ", (observation − individual prediction) / model residual SD," * _is_individual(endpoint)
     text = f"Standardized residuals{defined} came from {endpoint.residual_source}{scale}."
     if endpoint.t_df is not None:
         text += f" Errors were Student-t with {endpoint.t_df:g} degrees of freedom"
@@ -69,7 +65,7 @@ def _residuals(endpoint: "EndpointResult") -> str:
     return text
 
 
-def _censoring(endpoint: "EndpointResult") -> str:
+def _censoring(endpoint: EndpointResult) -> str:
     count = endpoint.excluded.get("censored")
     if not count:
         return ""
@@ -81,7 +77,7 @@ def _censoring(endpoint: "EndpointResult") -> str:
     return f"Censored observations ({count:,}) were left out of the summaries{how}."
 
 
-def _strata(endpoint: "EndpointResult") -> str:
+def _strata(endpoint: EndpointResult) -> str:
     where = "over all observations"
     if len(endpoint.strata) > 1:
         where = f"in {len(endpoint.strata)} strata of {endpoint.stratified_by}"
@@ -92,7 +88,7 @@ def _strata(endpoint: "EndpointResult") -> str:
     )
 
 
-def _replay(endpoint: "EndpointResult", seed: int) -> str:
+def _replay(endpoint: EndpointResult, seed: int) -> str:
     account = endpoint.replay
     if account is None:
         return ""
@@ -111,7 +107,7 @@ def _replay(endpoint: "EndpointResult", seed: int) -> str:
     )
 
 
-def _evidence(endpoint: "EndpointResult", endpoints: int) -> list[str]:
+def _evidence(endpoint: EndpointResult, endpoints: int) -> list[str]:
     if endpoint.traits.raw:
         return []
     limits, sentences = endpoint.thresholds, []

@@ -1,16 +1,13 @@
 """The tables that a report prints."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from ruvcheck.core import prose
 from ruvcheck.core.records import WEIGHTINGS, Group, Influence, Level, Summary
 from ruvcheck.report.data_frames import summaries
 from ruvcheck.report.documents.blocks import Cell, Table
 from ruvcheck.report.figures.judged import is_finding
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult, Result
+from ruvcheck.report.result import EndpointResult, Result
 
 Row = dict[str, str | Cell]
 MISSING = "–"
@@ -55,7 +52,7 @@ def number(value: float | None, raw: bool = False, sign: bool = False) -> str:
     return prose.figure(value) if raw else prose.signed(value) if sign else prose.times(value)
 
 
-def judged(endpoint: "EndpointResult", summary: Summary, measure: str, marked: bool) -> Cell:
+def judged(endpoint: EndpointResult, summary: Summary, measure: str, marked: bool) -> Cell:
     """An "offset" or a "ratio" with its interval, strong where it is a finding."""
     size, sign = getattr(summary, measure), measure == "offset"
     if size is None:
@@ -66,13 +63,13 @@ def judged(endpoint: "EndpointResult", summary: Summary, measure: str, marked: b
     return Cell(text, marked and is_finding(endpoint, summary, measure))
 
 
-def labelled(whole: "EndpointResult | Level") -> list[tuple[str, Group]]:
+def labelled(whole: EndpointResult | Level) -> list[tuple[str, Group]]:
     strata: list[tuple[str, Group]] = [(stratum.label, stratum) for stratum in whole.strata]
     return [*(strata if len(strata) > 1 else []), ("All", whole.overall)]
 
 
 def summary_tables(
-    endpoint: "EndpointResult", title: str, heading: str, groups: Sequence[tuple[str, Group]]
+    endpoint: EndpointResult, title: str, heading: str, groups: Sequence[tuple[str, Group]]
 ) -> Iterator[Table]:
     """One table for each weighting."""
     for weighting in summaries(endpoint.overall):
@@ -81,7 +78,7 @@ def summary_tables(
 
 
 def summary_table(
-    endpoint: "EndpointResult", title: str, leading: dict[str, str], rows: Sequence[Row], weighting: str
+    endpoint: EndpointResult, title: str, leading: dict[str, str], rows: Sequence[Row], weighting: str
 ) -> Table:
     sentences = [f"For {WEIGHTINGS[weighting]}.", "Raw residuals keep their units and have no target."]
     if endpoint.traits.has_target:
@@ -95,7 +92,7 @@ def summary_table(
     return table(title, leading | dict.fromkeys(_SUMMARY, "r"), rows, " ".join(sentences), weighting)
 
 
-def summary_row(endpoint: "EndpointResult", group: Group, weighting: str) -> Row:
+def summary_row(endpoint: EndpointResult, group: Group, weighting: str) -> Row:
     summary, marked = getattr(group, weighting), weighting == "observation"
     raw = endpoint.traits.raw
     row: Row = {"Obs.": f"{group.n_observations:,}", "Subjects": f"{group.n_subjects:,}"}
@@ -114,7 +111,7 @@ def summary_row(endpoint: "EndpointResult", group: Group, weighting: str) -> Row
     }
 
 
-def weightings(endpoint: "EndpointResult") -> Table:
+def weightings(endpoint: EndpointResult) -> Table:
     raw, whole = endpoint.traits.raw, endpoint.overall
     fields = {"Variance": "variance", "Mean square": "mean_square", "Mean absolute": "mean_abs", "RMS": "rms"}
     fields["Mean of RMS"] = "mean_rms"
@@ -136,7 +133,7 @@ def weightings(endpoint: "EndpointResult") -> Table:
     return table("All residuals under each weighting", columns, rows, caption)
 
 
-def weighted_strata(endpoint: "EndpointResult") -> Iterator[Table]:
+def weighted_strata(endpoint: EndpointResult) -> Iterator[Table]:
     raw, rows = endpoint.traits.raw, []
     for stratum in endpoint.strata:
         row: Row = {"Stratum": stratum.label}
@@ -149,7 +146,7 @@ def weighted_strata(endpoint: "EndpointResult") -> Iterator[Table]:
         yield table("The strata under each weighting", columns, rows, "Of the residuals as they stand.")
 
 
-def influence(endpoint: "EndpointResult") -> Iterator[Table]:
+def influence(endpoint: EndpointResult) -> Iterator[Table]:
     raw, rows = endpoint.traits.raw, []
     for stratum in endpoint.strata:
         own = stratum.observation
@@ -178,7 +175,7 @@ def _place(who: Influence, raw: bool) -> Row:
     return {"ID": who.subject, "Time": time, "Row": str(who.row), "Residual": number(who.z, raw, sign=True)}
 
 
-def checks(endpoint: "EndpointResult") -> Table:
+def checks(endpoint: EndpointResult) -> Table:
     rows: list[Row] = [
         {
             "Check": check.name[:1].upper() + check.name[1:],
@@ -190,7 +187,7 @@ def checks(endpoint: "EndpointResult") -> Table:
     return table("Every check, and what came of it", {"Check": "l", "Outcome": "l", "Detail": "t"}, rows)
 
 
-def subjects(endpoint: "EndpointResult") -> Table:
+def subjects(endpoint: EndpointResult) -> Table:
     raw, frame = endpoint.traits.raw, endpoint.subjects
     largest = frame.sort("rms", descending=True, nulls_last=True, maintain_order=True).head(_MOST_SUBJECTS)
     fields = {"Variance": "variance", "Mean absolute": "mean_abs", "RMS": "rms"}
@@ -210,7 +207,7 @@ def subjects(endpoint: "EndpointResult") -> Table:
     return table(f"The {_MOST_SUBJECTS} subjects with the largest RMS", columns, rows, caption)
 
 
-def account(endpoint: "EndpointResult") -> Table:
+def account(endpoint: EndpointResult) -> Table:
     counts = {"In the summaries": endpoint.n_observations}
     counts |= {f"Left out: {reason}": count for reason, count in endpoint.excluded.items()}
     counts |= {"Total": sum(counts.values())} if endpoint.excluded else {}
@@ -218,7 +215,7 @@ def account(endpoint: "EndpointResult") -> Table:
     return table("What became of each row", {"Rows": "t", "Count": "r"}, rows)
 
 
-def inputs(results: Sequence["Result"]) -> Iterator[Table]:
+def inputs(results: Sequence[Result]) -> Iterator[Table]:
     files = {source.path: source.sha256 for result in results for source in result.inputs}
     if files:
         rows: list[Row] = [{"File": path, "SHA-256": digest or MISSING} for path, digest in files.items()]

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 from ruvcheck.report.documents.blocks import Figure, Spec
 from ruvcheck.report.figures import profiles, residual_figures, sampling, spread, stratum_figures
 from ruvcheck.report.figures.sheet import Sheet
+from ruvcheck.report.result import EndpointResult
 
 if TYPE_CHECKING:
     from altair import ConcatChart
-
-    from ruvcheck.report.result import EndpointResult
 
 _MAKERS = (
     stratum_figures.by_stratum,
@@ -29,7 +28,7 @@ _MAKERS = (
 )
 
 
-def sheets(endpoints: Sequence["EndpointResult"]) -> list[Sheet]:
+def sheets(endpoints: Sequence[EndpointResult]) -> list[Sheet]:
     return [Sheet(endpoint, index, len(endpoints)) for index, endpoint in enumerate(endpoints)]
 
 
@@ -44,7 +43,7 @@ def figures_of(sheet: Sheet) -> dict[str, Figure]:
 class Charts(Mapping[str, "ConcatChart"]):
     """Figures by name. Each becomes an Altair chart of its own when it is asked for."""
 
-    def __init__(self, endpoints: Sequence["EndpointResult"]) -> None:
+    def __init__(self, endpoints: Sequence[EndpointResult]) -> None:
         self._figures = {
             name if sheet.count == 1 else f"{sheet.endpoint.name}/{name}": figure
             for sheet in sheets(endpoints)

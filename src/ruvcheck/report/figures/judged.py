@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ruvcheck.core import prose
 from ruvcheck.core.records import Judged, Summary
@@ -25,14 +25,12 @@ from ruvcheck.report.figures.styles import (
     rule,
     words,
 )
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult
+from ruvcheck.report.result import EndpointResult
 
 _BAND = patch(PALE_BLUE).named("95% of correct studies")
 _MARGIN = patch(PALE).named("Too small to matter")
 _FINDING = dot(ORANGE, "diamond", 120).named("Finding")
-_UNCORRECTED = dot(GREY, size=30, hollow=True).named("Uncorrected")
+UNCORRECTED = dot(GREY, size=30, hollow=True).named("Uncorrected")
 _ENDS = ("low", "high", "band_low", "band_high")
 _TIPS = {"place": "Place", "text": "Estimate"}
 
@@ -48,7 +46,7 @@ class Series:
     """Whether findings were made on these cells, as they are under observation weights alone."""
 
 
-def is_finding(endpoint: "EndpointResult", cell: Judged, measure: str) -> bool:
+def is_finding(endpoint: EndpointResult, cell: Judged, measure: str) -> bool:
     """Whether a finding rests on this cell's "offset" or "ratio"."""
     return any(
         (finding.kind == "mean_offset") == (measure == "offset") and endpoint.cell_of(finding) is cell
@@ -156,7 +154,7 @@ def _reference(panel: Panel, measure: str, series: Sequence[Series], rows: list[
 
 
 def _alone(panel: Panel, rows: list[Row], name: str, with_values: bool) -> None:
-    panel.points(_UNCORRECTED, rows, "beside", "stands", {"place": "Place", "stands": "Uncorrected"})
+    panel.points(UNCORRECTED, rows, "beside", "stands", {"place": "Place", "stands": "Uncorrected"})
     for found, style in ((False, dot(BLUE).named(name)), (True, _FINDING)):
         part = [row for row in rows if row["finding"] == found]
         panel.intervals(rule(style.colour, 1.6), part, "x")
@@ -176,7 +174,7 @@ def _among_others(panel: Panel, rows: list[Row], style: Style) -> None:
     panel.draw(RING.named("Finding"), [row for row in rows if row["finding"]], _TIPS, x="x", y="estimate")
 
 
-def reading(endpoint: "EndpointResult") -> str:
+def reading(endpoint: EndpointResult) -> str:
     """How to read the panels, for a caption."""
     if endpoint.traits.raw:
         return "Raw residuals keep their units and have no target."

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,9 +10,7 @@ from ruvcheck.core.records import Influence
 from ruvcheck.report.documents.blocks import Figure, Spec, shortened
 from ruvcheck.report.figures.axes import Axis, fenced
 from ruvcheck.report.figures.panels import Row
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult
+from ruvcheck.report.result import EndpointResult
 
 _MOST_POINTS, _MOST_ON_A_PAGE = 2000, 5000
 _TIPS = {"subject": "Subject", "time": "Time", "row": "Row", "z": "Residual"}

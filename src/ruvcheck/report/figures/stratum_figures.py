@@ -1,7 +1,6 @@
 """Figures of the summaries: by stratum, weighting, group, period and choice of bins."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ruvcheck.core import prose
 from ruvcheck.core.records import WEIGHTINGS, Bin, Group, Level, Summary
@@ -9,13 +8,11 @@ from ruvcheck.report.data_frames import summaries
 from ruvcheck.report.documents.blocks import Figure, shortened
 from ruvcheck.report.figures import axes
 from ruvcheck.report.figures.axes import Axis
-from ruvcheck.report.figures.judged import Series, judged_panels, reading
+from ruvcheck.report.figures.judged import UNCORRECTED, Series, judged_panels, reading
 from ruvcheck.report.figures.panels import Panel, assembled
 from ruvcheck.report.figures.sheet import Sheet
 from ruvcheck.report.figures.styles import INK, ORANGE, PALE, patch, words
-
-if TYPE_CHECKING:
-    from ruvcheck.report.result import EndpointResult
+from ruvcheck.report.result import EndpointResult
 
 
 def with_all(overall: Group, strata: Sequence[Group], weighting: str = "observation") -> list[Summary]:
@@ -48,7 +45,7 @@ def by_stratum(sheet: Sheet, level: Level | None = None, name: str = "strata") -
         if weighting == "observation" and level is None:
             _note_trend(sheet, panels)
         caption = f"For {WEIGHTINGS[weighting]}. {reading(endpoint)}"
-        if any(style.label == "Uncorrected" for panel in panels for style in panel.keyed):
+        if any(UNCORRECTED in panel.keyed for panel in panels):
             caption += " Open circles are the plain mean and variance, before any allowance for fitting."
         weighted = title if weighting == "observation" else f"{title} ({weighting} weights)"
         yield sheet.figure(name, weighted, caption, assembled(panels), weighting)
@@ -76,7 +73,7 @@ def weighting(sheet: Sheet) -> Iterator[Figure]:
         yield sheet.figure("weighting", "Observation against subject weighting", caption, assembled(panels))
 
 
-def by_run(sheet: Sheet, runs: Mapping[str, "EndpointResult"]) -> Iterator[Figure]:
+def by_run(sheet: Sheet, runs: Mapping[str, EndpointResult]) -> Iterator[Figure]:
     """Runs on the same strata, under each weighting. Good: the later run lies nearer the lines."""
     for name in summaries(sheet.endpoint.overall):
         series = [

@@ -89,8 +89,8 @@ def patch(colour: str) -> Style:
     return Style({"type": "rect", "fill": colour})
 
 
-def words(colour: str, size: float = 10.5, **mark: object) -> Style:
-    return Style({"type": "text", "fill": colour, "fontSize": size, **mark})
+def words(colour: str, **mark: object) -> Style:
+    return Style({"type": "text", "fill": colour, "fontSize": 10.5, **mark})
 
 
 def cloud(count: int) -> Style:

@@ -1,15 +1,13 @@
 """A batch's table in the terminal."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ruvcheck.core.prose import counted
+from ruvcheck.report.batch_result import Batch
 from ruvcheck.report.kinds import kinds_text
 from ruvcheck.report.terminal.columns import Column, Styled, drawn, width_of
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Screen
-
-if TYPE_CHECKING:
-    from ruvcheck.report.batch_result import Batch
 
 _MOST_ROWS = 60
 _MOST_ERRORS = 10
@@ -33,7 +31,7 @@ _STATES = {
 }
 
 
-def overview(batch: "Batch", screen: Screen, verbose: bool = False) -> str:
+def overview(batch: Batch, screen: Screen, verbose: bool = False) -> str:
     """The tally comes last, to stay in view. A table that is too long keeps the rows that need a look."""
     rows = batch.rows
     most_rows, most_errors = (None, None) if verbose else (_MOST_ROWS, _MOST_ERRORS)
@@ -92,7 +90,7 @@ def _outcome(row: dict[str, Any], room: int | None) -> Styled:
     return Styled(text, "alarm" if alarms or row["error"] else STATUS_STYLES[row["status"]])
 
 
-def _tally(batch: "Batch") -> str:
+def _tally(batch: Batch) -> str:
     states = Counter(
         min(
             (row["status"] for row in run.rows),

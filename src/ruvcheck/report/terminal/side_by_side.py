@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ruvcheck.core.records import Change, Remark
 from ruvcheck.report.alarms import alarms
+from ruvcheck.report.comparison_result import Comparison
 from ruvcheck.report.kinds import kind_text
 from ruvcheck.report.result import EndpointResult
 from ruvcheck.report.terminal.columns import drawn, width_of
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Screen
 from ruvcheck.report.terminal.stratum_table import label_column, mean_column, ratio_column, rows_of
 
-if TYPE_CHECKING:
-    from ruvcheck.report.comparison_result import Comparison
-
 _FATES = {"cured": "clear", "unsettled": "caution", "remaining": "finding", "new": "finding"}
 
 
-def side_by_side(comparison: "Comparison", screen: Screen, verbose: bool = False) -> str:
+def side_by_side(comparison: Comparison, screen: Screen, verbose: bool = False) -> str:
     lines = [line for note in comparison.notes for line in screen.wrap(note, "caution", lead="!! ")]
     for name, result in zip(comparison.names, comparison.results, strict=True):
         raised = (

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ruvcheck.core.prose import briefs, counted, shrinkage
+from ruvcheck.core.prose import counted
 from ruvcheck.core.records import MAIN_KINDS, WEIGHTINGS, Remark
-from ruvcheck.report.alarms import alarms, deciding_cautions, other_advice, other_cautions
+from ruvcheck.report.alarms import alarms, briefs, deciding_cautions, other_advice, other_cautions
 from ruvcheck.report.result import EndpointResult, Result
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Part, Screen, fitted
 from ruvcheck.report.terminal.stratum_table import MARK, strata_table, weighting_table
+from ruvcheck.report.wording.reference import shrinkage
 
 SCREEN_LINES = 23
 """With the prompt, 24."""

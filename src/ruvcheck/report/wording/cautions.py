@@ -126,12 +126,11 @@ def _link(link: Fact) -> str:
     seen = link.evidence
     if link.kind == "covariate":
         return f"{seen.name or details.FIRST_RESPONSE} (rank correlation {seen.correlation:.2f})"
-    if link.kind == "mean":
-        return (
-            f"its mean residual ({prose.signed(seen.dense)} if dense, {prose.signed(seen.sparse)} if sparse)"
-        )
-    sizes = f"{prose.times(seen.dense)} if dense, {prose.times(seen.sparse)} if sparse"
-    return f"the magnitude of its residuals (mean square {sizes})"
+    write = prose.times if link.kind == "magnitude" else prose.signed
+    halves = f"{write(seen.dense)} if dense, {write(seen.sparse)} if sparse"
+    if link.kind == "magnitude":
+        return f"the magnitude of its residuals (mean square {halves})"
+    return f"its mean residual ({halves})"
 
 
 def _residual_scale(assessed: Assessment, fact: Fact) -> str:

@@ -2,6 +2,8 @@
 
 from ruvcheck.core import prose
 from ruvcheck.core.assessment import Assessment, Fact
+from ruvcheck.core.records import Shrinkage
+from ruvcheck.report.alarms import without_replay
 
 METHODS = {
     "replay": "Judged against replay: what this model shows when its study is simulated and re-evaluated. "
@@ -34,10 +36,14 @@ def sharpen(assessed: Assessment) -> str | None:
     if traits.replayed:
         return None
     if study.no_replay:
-        return f"No replay: {prose.without_replay(study.no_replay)}"
+        return f"No replay: {without_replay(study.no_replay)}"
     if traits.raw:
         return "Give a standardized residual, --sd or --error for a verdict."
     missing = [role.upper() for role in ("dv", "pred", "ipred") if getattr(endpoint, role) is None]
     if traits.excess_only and missing:
         return f"Add {prose.listed(missing)} to allow for shrinkage. For the sharper replay, give {_REPLAY}."
     return f"For the sharper replay, give {_REPLAY}."
+
+
+def shrinkage(size: Shrinkage) -> str:
+    return f"ε shrinkage is {size.sd:.0f}% as an SD (1 − RMS), {size.variance:.0f}% as a variance (1 − RMS²)."
