@@ -23,8 +23,9 @@ _PHOENIX_FILES = ("residuals.csv", "res.csv", "out.txt", "dmp.txt")
 """Phoenix writes one table to all of these."""
 
 
-def read(source: Any, options: ReadOptions) -> Study:
+def read(source: Any, options: ReadOptions | None = None) -> Study:
     """The study in a file, a folder with one fit, or a polars, pandas or Arrow frame."""
+    options = options or ReadOptions()
     if options.posterior_pred and options.posterior is None:
         if options.data is None:
             raise InputError("posterior draws hold no observations: give their data set with --data")
@@ -82,6 +83,7 @@ def find_fits(folder: Path) -> list[Path]:
 
     A Monolix fit is its project file, or else its results folder: a walk through a tree finds it once.
     """
+    folder = Path(folder)
     if folder.name == ".Internals" or "ChartsData" in folder.parts[-2:]:
         return []
     projects = [p.path for p in monolix_files.projects_in(folder) if monolix_files.results_of(p)]

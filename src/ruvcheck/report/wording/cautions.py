@@ -124,13 +124,16 @@ def _influence(assessed: Assessment, fact: Fact) -> str:
 def _link(link: Fact) -> str:
     """What goes with the number of a subject's observations."""
     seen = link.evidence
-    if link.kind == "covariate":
-        return f"{seen.name or details.FIRST_RESPONSE} (rank correlation {seen.correlation:.2f})"
-    write = prose.times if link.kind == "magnitude" else prose.signed
-    halves = f"{write(seen.dense)} if dense, {write(seen.sparse)} if sparse"
-    if link.kind == "magnitude":
-        return f"the magnitude of its residuals (mean square {halves})"
-    return f"its mean residual ({halves})"
+    match link.kind:
+        case "covariate":
+            return f"{seen.name or details.FIRST_RESPONSE} (rank correlation {seen.correlation:.2f})"
+        case "mean":
+            means = f"{prose.signed(seen.dense)} if dense, {prose.signed(seen.sparse)} if sparse"
+            return f"its mean residual ({means})"
+        case "magnitude":
+            sizes = f"{prose.times(seen.dense)} if dense, {prose.times(seen.sparse)} if sparse"
+            return f"the magnitude of its residuals (mean square {sizes})"
+    raise KeyError(link.kind)
 
 
 def _residual_scale(assessed: Assessment, fact: Fact) -> str:
