@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ruvcheck.app.cures import code_by_program
+from ruvcheck.app.judging import judge
 from ruvcheck.app.sources import read_study
 from ruvcheck.checks.assess import assess
 from ruvcheck.core import storage
@@ -28,7 +28,6 @@ from ruvcheck.tables.options import ReadOptions
 if TYPE_CHECKING:
     from ruvcheck.programs.python.user import Model
 
-_MOST_FAILED_MODES = 0.2
 
 
 def diagnose(
@@ -71,69 +70,6 @@ def split_options(options: Mapping[str, Any]) -> tuple[ReadOptions, Settings]:
         ReadOptions(**{name: value for name, value in given.items() if name in reading}),
         Settings(**{name: value for name, value in given.items() if name in judging}),
     )
-
-
-def judge(
-    study: Study, settings: Settings, command: str, progress: Callable[[float], None] | None = None
-) -> Result:
-    names = [endpoint.name for endpoint in study.endpoints]
-    if isinstance(settings.edges, Mapping) and settings.edges and not settings.edges.keys() & set(names):
-        raise InputError(f"{study.name}: edges names none of the endpoints: {', '.join(names)}")
-    # Undefined statistics, as of an empty stratum, are NaN on purpose and become None in the result.
-    with np.errstate(all="ignore"), ThreadPoolExecutor(1) as beside:
-        digests = beside.map(_digest, study.inputs)
-        study, simulation = _replayed(study, settings, progress)
-        endpoints = tuple(
-            in_words(assess(study, endpoint, settings, simulation, code_by_program))
-            for endpoint in study.endpoints
-        )
-    return Result(
-        name=study.name,
-        program=study.program,
-        version=__version__,
-        command=command,
-        seed=int(settings.seed),
-        thresholds={name: float(value) for name, value in asdict(settings.limits).items()},
-        inputs=tuple(
-            Input(path=str(path), sha256=digest) for path, digest in zip(study.inputs, digests, strict=True)
-        ),
-        estimation=study.estimation,
-        notes=study.notes,
-        endpoints=endpoints,
-    )
-
-
-def _replayed(
-    study: Study, settings: Settings, progress: Callable[[float], None] | None
-) -> tuple[Study, Simulation | None]:
-    """The user's own simulations, where given, take the place of ours."""
-    model = study.model
-    if (
-        model is None
-        or settings.reference not in ("auto", "replay")
-        or any(e.replicates for e in study.endpoints)
-    ):
-        return study, None
-    simulation = replay(
-        model, study.eta, settings.replicates or default_replicates(model), settings.seed, progress
-    )
-    if simulation.unconverged > _MOST_FAILED_MODES * simulation.modes:
-        why = f"{simulation.unconverged:,} of {simulation.modes:,} replayed modes did not converge"
-        return replace(study, no_replay=why), None
-    endpoints = tuple(
-        endpoint
-        if endpoint.model_row is None
-        else replace(endpoint, replicates=simulation.copies_of(endpoint, endpoint.model_row))
-        for endpoint in study.endpoints
-    )
-    return replace(study, endpoints=endpoints), simulation
-
-
-def _digest(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def call_text(function: str, sources: Sequence[Any], options: Mapping[str, Any]) -> str:

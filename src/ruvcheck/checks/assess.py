@@ -1,6 +1,7 @@
 """One endpoint, from its observations to its assessment."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,15 +21,20 @@ from ruvcheck.checks.groups import summarise, with_suggested_sd
 from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.partition import Planned
 from ruvcheck.checks.references.choice import choose
-from ruvcheck.checks.suggestion import CodeWriter, suggest
+from ruvcheck.checks.suggestion import from_candidates, screen
+from ruvcheck.checks.findings.causes import CodeWriter, judge_candidates
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.assessment import Assessment, Fact
-from ruvcheck.core.records import SPREAD_KINDS, Group, ReplayAccount, Shrinkage
+from ruvcheck.core.records import SPREAD_KINDS, Contender, Group, ReplayAccount, Shrinkage
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.inference.replay import Simulation
 from ruvcheck.stats.resampling import Recombination
 from ruvcheck.stats.strata import default_count, quantile_edges
+
+if TYPE_CHECKING:
+    from ruvcheck.checks.candidates.ranking import Ranking
 
 
 def assess(
@@ -36,6 +42,7 @@ def assess(
     endpoint: Endpoint,
     settings: Settings,
     simulation: Simulation | None,
+    ranking: "Ranking | None",
     write_code: CodeWriter,
 ) -> Assessment:
     choice = choose(study, endpoint, settings, simulation)
@@ -56,12 +63,20 @@ def assess(
     trust.judge_sizes(case, strata, ledger)
     replay, replay_notes = _replay_account(case, simulation, ledger)
 
-    findings, suggestion = ledger.findings, None
+    findings, suggested = ledger.findings, None
+    candidates: tuple[Contender, ...] = ()
     # Any error model would be fitted to the missing doses.
     undosed = any(caution.kind == "no_dose" for caution in ledger.cautions)
-    at_fault = any(finding.kind in SPREAD_KINDS for finding in findings)
-    if at_fault and not undosed and (suggested := suggest(case, overall, findings, write_code)):
-        suggestion, strata = suggested[0], with_suggested_sd(case, strata, suggested[1])
+    if ranking and case.reference.share and not undosed:
+        candidates = judge_candidates(case, ranking, periods, write_code, ledger)
+    if candidates:
+        suggested = from_candidates(endpoint, candidates)
+    elif not undosed and any(finding.kind in SPREAD_KINDS for finding in findings):
+        suggested = screen(case, overall, findings, write_code)
+    if suggested:
+        strata = with_suggested_sd(case, strata, suggested[1])
+    if replay and 1 / tuning.BORDERLINE < ledger.closest < tuning.BORDERLINE:
+        ledger.cautions.append(Fact.of("borderline", found=bool(findings)))
     no_replay = None if replay else study.no_replay
     return Assessment(
         study=study,
@@ -71,12 +86,14 @@ def assess(
         by_quantiles=case.reference.by_quantiles,
         has_variance=case.reference.has_variance,
         off_scale=case.reference.off_scale,
-        conclusion=conclude(case, overall, strata, ledger, choice.withheld, bool(no_replay)),
+        conclusion=conclude(case, overall, strata, ledger, candidates, choice.withheld, bool(no_replay)),
         findings=tuple(findings),
         cautions=tuple(ledger.cautions),
         checks=tuple(ledger.checks),
         notes=(*choice.notes, *replay_notes),
-        suggestion=suggestion,
+        suggestion=suggested[0] if suggested else None,
+        candidates=candidates,
+        closest=ledger.closest,
         excluded=observed.excluded,
         no_replay=no_replay,
         stratified_by=None if observed.axis.kind == "none" else observed.axis.name,

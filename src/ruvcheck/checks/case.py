@@ -118,6 +118,11 @@ class Ledger:
     findings: list[Fact] = field(default_factory=list)
     cautions: list[Fact | Remark] = field(default_factory=list)
     checks: list[tuple[Check, Fact]] = field(default_factory=list)
+    closest: float = math.inf
+    """The least shortfall of any test, on which the status hangs."""
+
+    def weigh(self, shortfalls: Floats | float) -> None:
+        self.closest = min(self.closest, float(np.min(shortfalls, initial=math.inf)))
 
     def find(self, name: str, measured: Fact, findings: list[Fact], p: float) -> None:
         self.findings += findings

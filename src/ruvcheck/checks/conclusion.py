@@ -5,9 +5,9 @@ import math
 from ruvcheck.checks.case import Case, Ledger
 from ruvcheck.core import tuning
 from ruvcheck.core.assessment import Conclusion, Fact
-from ruvcheck.core.records import ALARMS, SPREAD_KINDS, Group, Stratum
+from ruvcheck.core.records import ALARMS, SPREAD_KINDS, Contender, Group, Stratum
 
-_PATTERNS = ("group_variance", "time_variance", "subject_variance", "autocorrelation", "heavy_tails")
+_PATTERNS = ("group_variance", "time_variance", "subject_variance", "autocorrelation", "heavy_tails", "skewness")
 
 
 def conclude(
@@ -15,10 +15,13 @@ def conclude(
     overall: Group,
     strata: tuple[Stratum, ...],
     ledger: Ledger,
+    candidates: tuple[Contender, ...],
     withheld: Fact | None,
     replay_failed: bool,
 ) -> Conclusion:
     kinds, warned = {finding.kind for finding in ledger.findings}, {c.kind for c in ledger.cautions}
+    if kinds and candidates:
+        return _with_candidates(case, ledger.findings, warned, candidates)
     structural = _offset_dominates(ledger.findings, strata)
     patterns = tuple(kind for kind in _PATTERNS if kind in kinds)
     steps = _steps(kinds, warned, patterns, structural)
@@ -28,6 +31,28 @@ def conclude(
         return Conclusion("undecided", (obstacle,), (), steps, None)
     status = "alarm" if replay_failed or warned.intersection(ALARMS) else "clear"
     return Conclusion(status, (_without_finding(case, overall, strata),), (), steps, _allowed(strata))
+
+
+def _with_candidates(case: Case, findings: list[Fact], warned: set[str], candidates: tuple[Contender, ...]) -> Conclusion:
+    """The best supported candidate leads. What it does not explain follows, and an offset there comes first."""
+    lead = candidates[0] if candidates[0].supported else None
+    left = [finding for finding in findings if not lead or finding.kind not in lead.explains]
+    kinds = {finding.kind for finding in left}
+    steps = _mending({finding.kind for finding in findings}, warned)
+    steps += ["structure_first"] * ("mean_offset" in kinds)
+    points = _faults(case, left, "mean_offset" in kinds)
+    if lead:
+        shown = [finding for finding in findings if finding.kind in lead.explains and finding.marked]
+        points = (Fact.of("cause", shown=shown), *points)
+        steps += ["cure", *["in_disguise"] * (lead.name in ("time", "ar1") and "mean_offset" not in kinds)]
+    curable = {kind for candidate in candidates for kind in candidate.explains} | {"mean_offset"}
+    steps += ["no_cure"] * bool(kinds - curable) + ["refit"] * bool(lead)
+    return Conclusion("findings", points, tuple(kind for kind in _PATTERNS if kind in kinds), tuple(steps), None)
+
+
+def _mending(kinds: set[str], warned: set[str]) -> list[str]:
+    steps: list[str] = [kind for kind in ("no_dose", "estimation") if kind in warned]
+    return steps + ["predose_zeros"] * ("predose_zeros" in warned and "variance_underestimated" in kinds)
 
 
 def _offset_dominates(findings: list[Fact], strata: tuple[Stratum, ...]) -> bool:
@@ -43,9 +68,7 @@ def _offset_dominates(findings: list[Fact], strata: tuple[Stratum, ...]) -> bool
 
 def _steps(kinds: set[str], warned: set[str], patterns: tuple[str, ...], structural: bool) -> tuple[str, ...]:
     """The fit is mended first, and the patterns wait for the means and the spread."""
-    mending: list[str] = [kind for kind in ("no_dose", "estimation") if kind in warned]
-    if "predose_zeros" in warned and "variance_underestimated" in kinds:
-        mending.append("predose_zeros")
+    mending = _mending(kinds, warned)
     if "no_dose" in warned:
         return tuple(mending)
     main = ["error_model"] if kinds.intersection(SPREAD_KINDS) else []
@@ -81,8 +104,8 @@ def _spread_fault(case: Case, findings: list[Fact]) -> Fact | None:
     if ranges:
         return Fact.of("spread", ranges=ranges)
     for finding in findings:
-        if finding.kind == "variance_trend" and finding.size:
-            rising = finding.size.estimate > (1 if case.reference.traits.replayed else 0)
+        if finding.kind == "variance_trend":
+            rising = finding.evidence.rising
             return Fact.of("trend", small="high" if rising else "low", large="low" if rising else "high")
     return None
 

@@ -24,6 +24,7 @@ class Fact(NamedTuple):
     group: str | None = None
     size: Interval | None = None
     survival: float | None = None
+    marked: bool = True
 
     @classmethod
     def of(cls, kind: str, **values: Any) -> "Fact":
@@ -62,6 +63,9 @@ class Assessment(NamedTuple):
     """Each with what it measured, or why it was not run."""
     notes: tuple[Fact, ...]
     suggestion: records.Suggestion | None
+    candidates: tuple[records.Contender, ...]
+    closest: float
+    """Under 1 where a test gave a finding, and near 1 where the status is in doubt."""
     excluded: dict[str, int]
     no_replay: str | None
     stratified_by: str | None

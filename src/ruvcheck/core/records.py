@@ -154,6 +154,8 @@ class Remark:
     size: Interval | None = None
     survival: float | None = None
     """The share of other binnings in which a finding stands."""
+    marked: bool = True
+    """False for a finding that no stratum or period of these tables shows, as one from the likelihood."""
     brief: str | None = None
     """A caution in a few words, for a line that names several."""
 
@@ -226,19 +228,50 @@ class Candidate:
     prop_sd: float | None
     power: float | None
     gain: float | None
-    """The expected drop in objective function, other parameters held. Needs the model."""
+    """The expected drop in objective function. Needs the model."""
     formula: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Suggestion(Candidate):
     outlook: str = "unknown"
-    """What a refit promises: "gain", "little_gain", or "no_better" than the present form. Without the model:
-    "needs_refit" as the form is the present one, "shrunken" starting values, or "unknown"."""
+    """What a refit promises: a "gain". Without the model: "needs_refit" as the form is the present one,
+    "shrunken" starting values, or "unknown"."""
     message: str = ""
     alternative: Candidate | None
     code: dict[str, str]
     """Text to paste, by program."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contender:
+    """A change to the error model, scored on the marginal likelihood."""
+
+    name: str
+    gain: float
+    """The fall in −2 log-likelihood."""
+    df: int
+    """Its parameters, less those that it replaces."""
+    p_value: float
+    """With any search paid for."""
+    matters: bool
+    """Whether it changes the error model by more than the thresholds."""
+    supported: bool
+    parameters: dict[str, float]
+    form: str | None = None
+    scale: str | None = None
+    """Of a transform: "log", "boxcox", or "none" for the measured scale."""
+    over: str | None = None
+    """The clock of a cut in time, or the column of the groups."""
+    low_ratio: float = 1.0
+    high_ratio: float = 1.0
+    """Of a form or a transform: its variance over the present one, in the lowest and the highest tenth of IPRED."""
+    explains: tuple[str, ...] = ()
+    """Kinds of finding."""
+    label: str = ""
+    estimates: str = ""
+    code: dict[str, str]
+    """Text to paste, for each program that can express it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,13 @@ END_WIDTHS = (0.06, 0.2)
 shows at one end of the range, and a wrong power all along it."""
 UNKNOWN_DESIGN = 1.22
 """How much noisier a replay counts where the times of dropped rows are unknown. Simulated, 15% dropped."""
+NEAR, NEAR_ERRORS = 3.0, 0.3
+"""A p-value within this factor of its level, or a size within so many standard errors of its margin, gets
+more draws. That is what 20 replicates leave in doubt."""
+MORE_REPLICATES, MORE_STUDIES = 160, 4
+"""Then there are up to so many replicates, and so many times the studies."""
+BORDERLINE = 1.6
+"""The factor that the further draws leave in doubt."""
 LEAST_VARIANCE = 0.005
 """Below it, residuals are mostly the tolerance of the search for modes."""
 OTHER_MODE = 0.25
@@ -63,6 +70,8 @@ CANDIDATE_LEVELS = {
     "ar1": 0.002,
 }
 """Of each candidate's test. They overlap with each other, and with the tests in the strata."""
+RARER = {"power": 2.0, "transform": 2.0}
+"""What these must gain on a combined model to rank above it, as they mimic it and are the truth less often."""
 DRAWS = (48, 192, 576)
 """For each subject: for all candidates, for those in contention, and for those too close to call."""
 THIN = 0.7
@@ -71,6 +80,8 @@ HEAVY_DF = 25
 """With fewer degrees of freedom, twice as many errors as under a normal lie beyond 3.3 SD."""
 SKEW = 0.3
 """The least change in the skewness of the errors that matters."""
+CENTRED_ERRORS = 2.0
+"""Within so many standard errors of 0 under a candidate, an offset counts as explained by it."""
 CHANGED_ROWS = 0.02
 """The share of rows whose variance a form must change beyond the margin."""
 
@@ -78,4 +89,5 @@ CHANGED_ROWS = 0.02
 PER_TERM = 2.0
 """What a second term must gain, as in AIC."""
 POWER_LEAD = 6.0
-"""What a power model must gain on a combined one. Simulated, with a missing additive term."""
+"""What a power model must gain on a combined one at fixed predictions. Simulated, with a missing additive
+term."""

@@ -22,8 +22,8 @@ from ruvcheck.inference.likelihood import given_earlier, log_share, row_values
 from ruvcheck.stats.minimise import minimise
 
 _STEP, _ITERATIONS = 2e-3, 30
-_RIDGE = 2.0
-"""Keeps an effect's mean and log SD within reach of the draws where the data say little about them."""
+_REACH, _RIDGE = (1.5, 0.8), 1.0
+"""How far an effect's mean and log SD may shift before the draws no longer tell, and a slight pull back."""
 _WILD = 3e4
 """Beyond this sum of squares, differences of the loss are lost to rounding."""
 _SIDE = 0.3
@@ -57,6 +57,11 @@ class Rows:
         sums = np.zeros((*values.shape[:-1], self.lanes))
         sums[..., self.lane[self._first]] = np.add.reduceat(values, self._first, axis=-1)
         return sums
+
+    def mean(self, values: Floats, at: "Optimum") -> Floats:
+        """Over each row's draws."""
+        weights = at.weights[:, self.lane]
+        return np.where(weights > 1e-12, weights * values, 0.0).sum(axis=0)
 
     def model(self, cure: Cure) -> PopulationModel:
         model = with_errors(self.plain, self.predicted.part, cure)
@@ -165,10 +170,10 @@ class Marginal:
     def maximise(self, cure: Cure, near: Optimum, against: float | None = None) -> Optimum:
         """Over the cure's values and the effects' shifts. Far from `against`, fewer decimals are needed."""
         terms, start = list(cure.values), near.shifts
-        count = len(terms)
+        count, reach = len(terms), np.repeat(_REACH, len(self.u))
 
         def trial(x: Floats, _: Optimum | None = None) -> Optimum:
-            return self.at(moved_cure(cure, terms, x[:count]), start + x[count:] / 2)
+            return self.at(moved_cure(cure, terms, x[:count]), reach * np.tanh(np.arctanh(start / reach) + x[count:] / 2))
 
         def slopes(x: Floats, here: Optimum) -> Floats:
             each = []
@@ -180,7 +185,8 @@ class Marginal:
             z, weights = self._standard(here.shifts), here.weights
             by_mean = -(weights * z).sum(axis=1) * np.exp(-here.shifts[len(z) :, None])
             by_shift = np.vstack([by_mean, 1 - (weights * z * z).sum(axis=1)]) * np.tile(self.present, (2, 1))
-            return np.vstack([*each, by_shift + _RIDGE * here.shifts[:, None] / weights.shape[1]])
+            by_shift += _RIDGE * here.shifts[:, None] / weights.shape[1]
+            return np.vstack([*each, by_shift * (reach - here.shifts**2 / reach)[:, None]])
 
         def tolerance(objective: float) -> float:
             gain = 0.0 if against is None else against - objective

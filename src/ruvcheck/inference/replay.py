@@ -1,7 +1,7 @@
 """Simulate the study from its fitted model, and find each subject's mode again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,10 +34,20 @@ class Simulation:
     unconverged: int
     observed: Floats
     """z and f of the observed study, at modes as good as the replicates' are."""
+    effort: int = 1
+    """How many times the usual number of studies are to be recombined from it."""
 
     @property
     def modes(self) -> int:
         return len(self.z) * self.scores.shape[-1]
+
+    def joined(self, other: "Simulation") -> "Simulation":
+        return replace(
+            self,
+            **{name: np.vstack([getattr(self, name), getattr(other, name)]) for name in ("y", "z", "f", "sd")},
+            scores=np.concatenate([self.scores, other.scores[:, 1:]], axis=1),
+            unconverged=self.unconverged + other.unconverged,
+        )
 
     def copies_of(self, endpoint: Endpoint, rows: Ints) -> Copies:
         kept = np.isfinite(self.z[:, rows])
@@ -55,7 +65,7 @@ def default_replicates(model: PopulationModel) -> int:
 
 
 def replay(
-    model: PopulationModel, eta: Floats | None, replicates: int, seed: int, progress: Progress | None
+    model: PopulationModel, eta: Floats | None, replicates: int, seed: int | list[int], progress: Progress | None
 ) -> Simulation:
     model, rng = model.roughly(), np.random.default_rng(seed)
     subjects = model.subjects

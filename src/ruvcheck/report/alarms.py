@@ -13,7 +13,7 @@ _TITLES = {
     "missing_residuals": "Missing residuals",
     "residual_scale": "Residual scale",
 }
-_DECIDING = ("set_aside", "censored", "rounded_ids", "predose_zeros", "placeholders")
+_DECIDING = ("borderline", "set_aside", "censored", "rounded_ids", "predose_zeros", "placeholders")
 """Cautions that say which files and rows the verdict is about."""
 _NO_REPLAY = "the model could not be replayed"
 _BRIEFS = {
@@ -30,6 +30,7 @@ _BRIEFS = {
     "residual_run": "a subject has a run of large residuals",
     "censored": "a limit of quantification cuts the data",
     "unconverged_modes": "some replayed subjects did not converge",
+    "borderline": "the verdict is too close to call",
 }
 
 

@@ -117,6 +117,9 @@ _BUILDERS: dict[str, Callable[[EndpointResult], pl.DataFrame | None]] = {
     "findings": lambda endpoint: _frame(zip(endpoint.findings), records.Remark),
     "cautions": lambda endpoint: _frame(zip(endpoint.cautions), records.Remark),
     "suggestion": _suggestion,
+    "candidates": lambda endpoint: _frame(
+        ((" ".join(one.explains), one) for one in endpoint.candidates), records.Contender, explains=str
+    ),
     "checks": lambda endpoint: _frame(zip(endpoint.checks), records.Check),
     "groups": _groups,
     "influence": _influence,

@@ -58,6 +58,8 @@ class EndpointResult:
     findings: tuple[Remark, ...]
     cautions: tuple[Remark, ...]
     suggestion: records.Suggestion | None
+    candidates: tuple[records.Contender, ...] = ()
+    """With the model: other error models, the best first."""
     checks: tuple[records.Check, ...]
     groups: tuple[records.Level, ...]
     periods: tuple[records.Period, ...]
@@ -78,8 +80,23 @@ class EndpointResult:
     def traits(self) -> Traits:
         return TRAITS[self.reference]
 
+    @property
+    def cause(self) -> records.Contender | None:
+        """The best supported candidate."""
+        return next((candidate for candidate in self.candidates if candidate.supported), None)
+
+    @property
+    def code(self) -> dict[str, str]:
+        """The error model to try next, as text to paste, by program."""
+        return best.code if (best := self.cause or self.suggestion) else {}
+
+    def is_explained(self, finding: records.Remark) -> bool:
+        return self.cause is not None and finding.kind in self.cause.explains
+
     def cell_of(self, finding: Remark) -> Judged | None:
         """The summary whose offset or ratio a finding rests on. None for a trend or a pattern."""
+        if not finding.marked:
+            return None
         if finding.period is not None:
             return self.periods[finding.period]
         if finding.group is not None:

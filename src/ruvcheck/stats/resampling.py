@@ -86,14 +86,14 @@ class Recombination(Jackknife):
     subject from counting as more evidence than one subject can be.
     """
 
-    def __init__(self, blocks: int, copies: int, scores: Floats | None, rng: np.random.Generator) -> None:
+    def __init__(self, blocks: int, copies: int, scores: Floats | None, rng: np.random.Generator, effort: int = 1) -> None:
         """`scores`, of shape (parameters, copies, subjects), are those of the estimated parameters."""
         super().__init__(blocks)
         dealt = min(blocks, _BLOCKS)
-        self._copy = rng.integers(copies, size=(dealt, _PART_STUDIES))
-        self._part = rng.integers(_PART_STUDIES, size=(_PARTS, STUDIES))
+        self._copy = rng.integers(copies, size=(dealt, effort * _PART_STUDIES))
+        self._part = rng.integers(effort * _PART_STUDIES, size=(_PARTS, effort * STUDIES))
         self.off_optimum = False
-        self._design = np.ones((1, 1 + STUDIES))
+        self._design = np.ones((1, 1 + effort * STUDIES))
         if scores is not None and len(scores):
             self._condition_on(scores)
         self._fit = np.linalg.pinv(self._design[:, 1:], rcond=1e-6)
@@ -129,13 +129,13 @@ class Recombination(Jackknife):
         """In two stages, so that the cost is that of far fewer studies."""
         dealt = deal(sums, _BLOCKS)
         by_block = np.ascontiguousarray(dealt.reshape(-1, *dealt.shape[-2:]).T, np.float32)
-        parts = np.zeros((_PARTS, _PART_STUDIES, by_block.shape[-1]), np.float32)
+        parts = np.zeros((_PARTS, self._copy.shape[1], by_block.shape[-1]), np.float32)
         for index, (copies, chosen) in enumerate(zip(by_block, self._copy, strict=True)):
             parts[index % _PARTS] += copies.take(chosen, axis=0)
-        studies = np.zeros((STUDIES, by_block.shape[-1]), np.float32)
+        studies = np.zeros((self._part.shape[1], by_block.shape[-1]), np.float32)
         for part, chosen in zip(parts, self._part, strict=True):
             studies += part.take(chosen, axis=0)
-        return np.ascontiguousarray(studies.T, np.float64).reshape(*sums.shape[:-2], STUDIES)
+        return np.ascontiguousarray(studies.T, np.float64).reshape(*sums.shape[:-2], len(studies))
 
     def test(
         self,
@@ -172,13 +172,13 @@ class Recombination(Jackknife):
 
 def _extremity(null: Floats, observed: Floats, usable: Mask) -> tuple[Floats, Floats, Floats]:
     """How often any statistic of a correct study ranks as low, or as high, as each observed one."""
-    order = np.argsort(null, axis=1)
+    order, count = np.argsort(null, axis=1), null.shape[1]
     rank = np.empty_like(order)
-    np.put_along_axis(rank, order, np.arange(STUDIES), axis=1)
+    np.put_along_axis(rank, order, np.arange(count), axis=1)
     p_values = []
-    for beyond, ranks in ((null <= observed[:, None], rank), (null >= observed[:, None], STUDIES - 1 - rank)):
-        most_extreme = ranks[usable].min(axis=0, initial=STUDIES)
+    for beyond, ranks in ((null <= observed[:, None], rank), (null >= observed[:, None], count - 1 - rank)):
+        most_extreme = ranks[usable].min(axis=0, initial=count)
         share = (most_extreme < beyond.sum(axis=1)[:, None]).mean(axis=1)
         p_values.append(np.where(usable, share, np.nan))
-    band = np.take_along_axis(null, order[:, [STUDIES // 40, -STUDIES // 40]], axis=1).T
+    band = np.take_along_axis(null, order[:, [count // 40, -count // 40]], axis=1).T
     return p_values[0], p_values[1], band

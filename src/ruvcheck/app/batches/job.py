@@ -4,7 +4,10 @@ import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ruvcheck.report.result import EndpointResult
 
 NO_ENDPOINT: dict[str, Any] = {
     **dict.fromkeys(("endpoint", "reference", "n_observations", "n_subjects", "verdict", "suggestion")),
@@ -65,7 +68,7 @@ def carry_out(job: Job) -> Outcome:
             "other_alarms": alarms.alarms_beyond_verdict(endpoint),
             "deciding": alarms.briefs(alarms.deciding_cautions(endpoint)),
             "caveats": alarms.briefs(alarms.other_cautions(endpoint)),
-            "suggestion": endpoint.suggestion.formula if endpoint.suggestion else None,
+            "suggestion": _suggested(endpoint),
         }
         for endpoint in result.endpoints
     ]
@@ -73,3 +76,9 @@ def carry_out(job: Job) -> Outcome:
     settled = not any(started <= Path(path).stat().st_mtime <= time.time() for path in study.inputs)
     inputs = {source.path: source.sha256 for source in result.inputs}
     return Outcome(None, rows, storage.as_json(result.to_dict()), inputs, settled and not study.lacks_data)
+
+
+def _suggested(endpoint: "EndpointResult") -> str | None:
+    if (cause := endpoint.cause) and (cause.scale or not cause.form):
+        return cause.label
+    return endpoint.suggestion.formula if endpoint.suggestion else None

@@ -42,7 +42,8 @@ class Score(NamedTuple):
     @property
     def merit(self) -> float:
         """The gain, less AIC's price for each parameter and for the search."""
-        return self.gain - 2 * self.proposal.df - 2 * math.log(self.proposal.tries)
+        price = 2 * self.proposal.df + 2 * math.log(self.proposal.tries)
+        return self.gain - price - tuning.RARER.get(self.proposal.name, 0.0)
 
     @property
     def p(self) -> float:
@@ -78,6 +79,10 @@ class Contest:
         every = self.plain.subjects
         order = np.random.default_rng(0).permutation(len(every.subject))
         return every.take(np.sort(order[np.cumsum(every.counts[order]) - every.counts[order] < MOST_ROWS]))
+
+    @property
+    def sampled(self) -> float:
+        return len(self.lanes.row) / len(self.plain.y)
 
     @cached_property
     def present(self) -> Present:

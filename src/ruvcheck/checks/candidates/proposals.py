@@ -55,18 +55,14 @@ class Proposer:
         }
         return list(self._form(name) if name in FORMS else others[name]())
 
-    def _mean(self, values: Floats) -> Floats:
-        weights = self.base.weights[:, self.rows.lane]
-        return np.where(weights > 0, weights * values, 0.0).sum(axis=0)
-
     @cached_property
     def _measured(self) -> tuple[Floats, Floats, Floats]:
         """For the uncensored rows as measured: the observation, its prediction and its squared error."""
         predicted, plain = self.rows.predicted, self.rows.plain
         y, seen = predicted.part.endpoint.measured(plain.y[predicted.row]), ~plain.censored[predicted.row]
         factor = np.broadcast_to(predicted.part.factor(self.cure), plain.y.shape)[predicted.row]
-        square = self._mean((y - predicted.level) ** 2) / factor**2
-        return y[seen], self._mean(np.abs(predicted.level))[seen], square[seen]
+        square = self.rows.mean((y - predicted.level) ** 2, self.base) / factor**2
+        return y[seen], self.rows.mean(np.abs(predicted.level), self.base)[seen], square[seen]
 
     @cached_property
     def cure(self) -> Cure:

@@ -152,6 +152,7 @@ def _note(case: Case, ledger: Ledger, name: str, measured: Fact, evidence: Evide
     """`values` are the statistic in each version of the study, which shows whether one subject carries it."""
     observed, found = case.observed, evidence.directions(case.reference.level(measured.kind))[0]
     findings = [measured._replace(size=interval_at(evidence, 0))] if found else []
+    ledger.weigh(evidence.shortfall(case.reference.level(measured.kind)))
     ledger.find(name, measured, findings, float(evidence.p[0]))
     if found and evidence.expected is not None and observed.subjects == case.reference.resampler.blocks:
         gaps = found * (values[0, : 1 + observed.subjects] - evidence.expected[0])

@@ -22,6 +22,8 @@ def judge_strata(case: Case, verdicts: Verdicts, ledger: Ledger) -> tuple[Binnin
             survival = float(np.mean([_survives(case, key, *other) for other in others.values()]))
         kind, stratum, direction = key
         findings.append(Fact.of(kind, stratum=stratum, size=size, survival=survival, rising=direction > 0))
+    if case.reference.traits.replayed:
+        ledger.weigh(verdicts.shortfalls())
     _note_tests(case, verdicts, findings, ledger)
     _note_survival(case, findings, len(others), ledger)
     chosen = {f"{case.count} strata, as used": (case.edges, verdicts)} if others else {}

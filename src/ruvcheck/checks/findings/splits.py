@@ -69,6 +69,7 @@ def _judge_axis(
 
     level = share * reference.level("time mean")
     directions = offsets.directions(level)
+    ledger.weigh(offsets.shortfall(level))
     findings = []
     worst = int(np.argmax(np.nan_to_num(np.abs(directions * offsets.estimate))))
     if directions[worst] and (size := interval_at(offsets, worst)):
@@ -124,10 +125,11 @@ def _judge_contrast(
     contrasts = reference.contrasts(cells)
     # A jackknife overstates a low contrast, and the more so the more cells there are to find one in.
     confirming = 0.05 if reference.traits.replayed or len(located) == 2 else tuning.CONFIRMING_LEVEL
-    departs = (ratios.p < confirming) & (ratios.rising == contrasts.rising)
+    departs = (ratios.p < confirming) & (ratios.rising == contrasts.rising) & ratios.leaves_one
     if reference.traits.excess_only:
         departs &= ratios.matters & (ratios.p < level)
     found = np.flatnonzero(departs & (contrasts.directions(level) != 0))
+    ledger.weigh(np.where(departs, 0, 1) + contrasts.shortfall(level))
     findings = []
     if len(found):
         worst = int(found[np.argmax(np.abs(np.log(np.maximum(ratios.estimate[found], 0.25))))])

@@ -98,19 +98,26 @@ class Verdicts:
         return [key for key in overall if self.holds(key)] + self.by_stratum
 
     def holds(self, key: Key) -> bool:
-        kind, stratum, direction = key
-        if not self.reference.share or (kind == "variance_trend" and self.trend is None):
+        if not self.reference.share or (key[0] == "variance_trend" and self.trend is None):
             return False
-        if kind == "variance_trend":
-            purposes = ["trend"]
-        else:
-            purpose = "mean" if kind == "mean_offset" else "ratio"
-            purposes = [purpose] if stratum is not None else [f"overall {purpose}"]
-            purposes += ["ratio"] if purpose == "ratio" and len(self.merging) == 1 else []
         evidence, place = self.behind(key)
-        if evidence.directions(self.reference.level(*purposes))[place] != direction:
+        if evidence.directions(self._level(key))[place] != key[2]:
             return False
         return key != ("variance_underestimated", None, 1) or not self._excess_is_offsets()
+
+    def _level(self, key: Key) -> float:
+        kind, stratum, _ = key
+        if kind == "variance_trend":
+            return self.reference.level("trend")
+        purpose = "mean" if kind == "mean_offset" else "ratio"
+        purposes = [purpose] if stratum is not None else [f"overall {purpose}"]
+        return self.reference.level(*purposes, *["ratio"] * (purpose == "ratio" and len(self.merging) == 1))
+
+    def shortfalls(self) -> Floats:
+        strata = (None, 0) if len(self.merging) > 1 else (None,)
+        keys: list[Key] = [(kind, at, 0) for kind in ("mean_offset", "variance_underestimated") for at in strata]
+        keys += [("variance_trend", None, 0)] * (self.trend is not None)
+        return np.concatenate([self.behind(key)[0].shortfall(self._level(key)) for key in keys])
 
     def _excess_is_offsets(self) -> bool:
         """Strata with unlike offsets raise the overall variance, which is then no excess of spread."""

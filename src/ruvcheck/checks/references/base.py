@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.core.distributions import normal_tail, variance_tail
 from ruvcheck.core.settings import Thresholds
@@ -24,7 +25,9 @@ class Evidence:
     rising: Mask
     p: Floats
     matters: Mask
-    """Whether the size is beyond its margin."""
+    """Whether the size is beyond its margin, with an interval that does not hold "no effect"."""
+    clearance: Floats | float = np.inf
+    """By how many standard errors."""
     expected: Floats | None = None
     band: Floats | None = None
 
@@ -32,19 +35,31 @@ class Evidence:
         """+1 or -1 where there is a finding, and otherwise 0."""
         return np.where(self.matters & (self.p < level), np.where(self.rising, 1, -1), 0)
 
+    @property
+    def leaves_one(self) -> Mask:
+        """Of a ratio's interval."""
+        return (self.low > 1) | (self.high < 1)
+
+    def shortfall(self, level: float) -> Floats:
+        """Under 1 where there is a finding. Within a factor of NEAR, other replicates might decide otherwise."""
+        by_size = tuning.NEAR ** np.clip(-self.clearance / tuning.NEAR_ERRORS, -20, 20)
+        return np.nan_to_num(np.maximum(self.p / level, by_size), nan=np.inf)
+
     def untested(self, where: Mask | bool) -> "Evidence":
         return replace(self, p=np.where(where, np.nan, self.p))
 
 
 def difference(test: Test, margin: Floats | float) -> Evidence:
     gap, reach = test.gap, test.reach
+    beyond = np.abs(gap) - np.fmax(margin, reach)
     return Evidence(
         estimate=gap,
         low=gap - reach,
         high=gap + reach,
         rising=gap > 0,
         p=2 * np.minimum(test.p_low, test.p_high),
-        matters=np.abs(gap) > margin,
+        matters=beyond > 0,
+        clearance=beyond / test.se,
         expected=test.centre,
         band=test.band,
     )
@@ -54,12 +69,14 @@ def quotient(test: Test, margin: float) -> Evidence:
     """From a test on the log scale. The estimate is over the reference's mean, not its median."""
     logs = difference(test, 0.0)
     estimate = np.exp(logs.estimate - test.scatter / 2)
+    past_margin = np.log(estimate) * np.sign(logs.estimate) - np.log(margin)
     return replace(
         logs,
         estimate=np.where(estimate < 1e-11, 0.0, estimate),
         low=np.exp(logs.low),
         high=np.exp(logs.high),
-        matters=np.where(logs.rising, estimate > margin, estimate < 1 / margin),
+        matters=logs.matters & (past_margin > 0),
+        clearance=np.fmin(logs.clearance, past_margin / test.se),
         expected=np.exp(test.centre + test.scatter / 2),
         band=None if test.band is None else np.exp(test.band - test.scatter / 2),
     )

@@ -56,7 +56,7 @@ class FromTable(Reference):
         evidence = super().offsets(cells)
         room = self.limits.mean + np.where(evidence.rising, np.minimum(cells.relative_sd, 0.5), 0)
         room += tuning.TABLE_MEAN_ROOM * cells.excess_nonlinearity
-        return replace(evidence, matters=np.abs(evidence.estimate) > room, expected=None)
+        return replace(evidence, matters=evidence.matters & (np.abs(evidence.estimate) > room), expected=None)
 
     def slack(self, cells: Cells) -> tuple[Floats, Floats]:
         """The identity is exact for linear models only. It errs where effects move a prediction severalfold,
@@ -76,18 +76,19 @@ class FromTable(Reference):
         skew = np.exp(replace(test, se=np.sqrt(2 / self.spread_df(cells))).reach)
         low = np.minimum(ratio - test.reach, ratio / skew) - over
         evidence = Evidence(
-            estimate=ratio,
-            low=np.where(ratio > 0, np.maximum(low, 0), low),
-            high=np.maximum(ratio + below.reach, ratio * skew) + under,
+            # A covariance can be negative by chance, and the variance that it estimates cannot.
+            estimate=np.maximum(ratio, 0),
+            low=np.maximum(low, 0),
+            high=np.maximum(np.maximum(ratio, 0) + below.reach, ratio * skew) + under,
             rising=rising,
             # Two-sided, with two thirds of the level spent on an excess.
             p=np.where(rising, 1.5 * test.p_high, 3 * np.maximum(below.p_low, self.independent_low(cells))),
             matters=(ratio > self.limits.ratio + over) | (ratio < 1 / self.limits.ratio - under),
         )
-        return self.within_sight(evidence, cells)
+        return self.within_sight(replace(evidence, matters=evidence.matters & evidence.leaves_one), cells)
 
     def contrasts(self, cells: Cells) -> Evidence:
-        """Differences, since a ratio from a table can be negative."""
+        """Differences, since the covariances can be negative."""
         return difference(
             self.contrast_test(cells.spread - cells.others().spread, cells), self.limits.ratio - 1
         )

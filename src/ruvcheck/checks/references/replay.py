@@ -30,13 +30,7 @@ class Replay(Reference):
 
     def ratios(self, cells: Cells) -> Evidence:
         test = self._spread_test(log_of(cells.spread), cells.subjects, cells)
-        evidence = quotient(test, self.limits.ratio)
-        if len(cells.rows) > 1:
-            # Given the fitted scale, one stratum can look extreme only because the others do.
-            evidence = replace(
-                evidence, matters=evidence.matters & ((evidence.low > 1) | (evidence.high < 1))
-            )
-        return evidence.untested(test.centre < np.log(tuning.LEAST_VARIANCE))
+        return quotient(test, self.limits.ratio).untested(test.centre < np.log(tuning.LEAST_VARIANCE))
 
     def _spread_test(self, logs: Floats, subjects: Floats, cells: Cells) -> Test:
         """Heavy tails and unlike subjects make every cell's spread noisy; a wrong error model only some."""

@@ -124,6 +124,8 @@ def _endpoint(result: Result, sheet: Sheet) -> Iterator[Block]:
     yield from figures.take("binnings")
     yield from tabular.influence(endpoint)
     yield from figures.take("time", "periods", "periods_after_dose", "qq")
+    if endpoint.candidates and not endpoint.cause:
+        yield tabular.candidates(endpoint)
     yield tabular.checks(endpoint)
 
     yield Heading("Subjects")
@@ -150,7 +152,7 @@ def _opening(endpoint: EndpointResult, figures: _Figures, with_code: bool) -> It
 
 def _lead(endpoint: EndpointResult, figures: _Figures) -> list[Figure]:
     """The figure that shows the verdict: that of the strata, unless the findings all lie elsewhere."""
-    kinds = [finding.kind for finding in endpoint.findings]
+    kinds = [finding.kind for finding in endpoint.findings if finding.marked]
     cells = [group.observation for _, group in tabular.labelled(endpoint)]
     names = []
     if "variance_trend" not in kinds and not _marked(endpoint, cells):
@@ -170,11 +172,19 @@ def _remarks(endpoint: EndpointResult, with_code: bool) -> Iterator[Block]:
     if endpoint.next_steps:
         yield Heading("What to try next")
         yield Items(tuple(("", step) for step in endpoint.next_steps), numbered=True)
-    if (suggestion := endpoint.suggestion) and with_code:
-        if other := suggestion.alternative:
+    if endpoint.cause:
+        yield tabular.candidates(endpoint)
+    if with_code:
+        if not endpoint.cause and endpoint.suggestion and (other := endpoint.suggestion.alternative):
             yield Paragraph(f"The next best form starts from {other.formula}.", quiet=True)
-        yield from (Code(program, text) for program, text in suggestion.code.items())
-    for title, remarks in (("Findings", endpoint.findings), ("Cautions", other_cautions(endpoint))):
+        yield from (Code(program, text) for program, text in endpoint.code.items())
+    explained = [finding for finding in endpoint.findings if endpoint.is_explained(finding)]
+    lists = {
+        f"Findings that {endpoint.cause.label if endpoint.cause else ''} would explain": explained,
+        "Other findings" if explained else "Findings": [f for f in endpoint.findings if f not in explained],
+        "Cautions": other_cautions(endpoint),
+    }
+    for title, remarks in lists.items():
         if remarks:
             yield Heading(title)
             yield Items(tuple(("", _with_survival(remark)) for remark in remarks))

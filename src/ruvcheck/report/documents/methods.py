@@ -46,7 +46,13 @@ def paragraph(result: Result, endpoint: EndpointResult) -> str:
         _replay(endpoint, result.seed) if endpoint.traits.replayed else _REFERENCES[endpoint.reference],
         *_evidence(endpoint, len(result.endpoints)),
     ]
-    if endpoint.suggestion:
+    if endpoint.candidates:
+        sentences.append(
+            f"{counted(len(endpoint.candidates), 'other error model')} were compared with it on the marginal "
+            "likelihood, by importance sampling, with the error parameters and the means and variances of the "
+            "random effects estimated again and the other parameters held."
+        )
+    elif endpoint.suggestion:
         sentences.append("The suggested error model is a screen for starting values, and was not refitted.")
     return " ".join(filter(None, sentences))
 

@@ -7,6 +7,8 @@ from ruvcheck.core.records import WEIGHTINGS, Group, Influence, Level, Summary
 from ruvcheck.report.data_frames import summaries
 from ruvcheck.report.documents.blocks import Cell, Table
 from ruvcheck.report.figures.judged import is_finding
+from ruvcheck.report.kinds import capitalised, kind_text
+from ruvcheck.report.wording.candidates import gain, standing
 from ruvcheck.report.result import EndpointResult, Result
 
 Row = dict[str, str | Cell]
@@ -175,10 +177,31 @@ def _place(who: Influence, raw: bool) -> Row:
     return {"ID": who.subject, "Time": time, "Row": str(who.row), "Residual": number(who.z, raw, sign=True)}
 
 
+def candidates(endpoint: EndpointResult) -> Table:
+    rows: list[Row] = [
+        {
+            "Candidate": Cell(capitalised(one.label), one.supported),
+            "Gain": Cell(gain(one.gain), one.supported),
+            "Added parameters": str(one.df),
+            "Estimates": one.estimates,
+            "Outcome": standing(one),
+            "Explains": ", ".join(map(kind_text, one.explains)),
+        }
+        for one in endpoint.candidates
+    ]
+    columns = {"Candidate": "t", "Gain": "r", "Added parameters": "r", "Estimates": "t", "Outcome": "l", "Explains": "t"}
+    caption = (
+        "Each is one change to the present error model. The gain is the fall in −2 log-likelihood, with the "
+        "error parameters and the distribution of the random effects estimated again. The order allows for "
+        "added parameters, and for the search for a cut or a column. Supported candidates are in bold."
+    )
+    return table("Other error models, best first", columns, rows, caption)
+
+
 def checks(endpoint: EndpointResult) -> Table:
     rows: list[Row] = [
         {
-            "Check": check.name[:1].upper() + check.name[1:],
+            "Check": capitalised(check.name),
             "Outcome": Cell(check.outcome, check.outcome in ("finding", "caution")),
             "Detail": check.detail,
         }

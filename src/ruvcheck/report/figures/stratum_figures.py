@@ -52,7 +52,7 @@ def by_stratum(sheet: Sheet, level: Level | None = None, name: str = "strata") -
 
 
 def _note_trend(sheet: Sheet, panels: list[Panel]) -> None:
-    if any(finding.kind == "variance_trend" for finding in sheet.endpoint.findings):
+    if any(finding.kind == "variance_trend" and finding.marked for finding in sheet.endpoint.findings):
         panels[-1].spec["title"] |= {"text": "Spread: its trend is a finding", "color": ORANGE}
 
 

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from ruvcheck.core.prose import figure, signed, times
-from ruvcheck.core.records import Group, Interval, Moments, Summary
+from ruvcheck.core.records import Contender, Group, Interval, Moments, Summary
 from ruvcheck.report.result import EndpointResult
 from ruvcheck.report.terminal.columns import Column, Styled, drawn
 from ruvcheck.report.terminal.screen import Screen
+from ruvcheck.report.wording.candidates import gain, standing
 
 MARK = "*"
 _LABEL_WIDTH = 24
-_SPREAD = {"variance_underestimated", "variance_overestimated"}
+_SPREAD = {"variance_underestimated", "variance_overestimated", "group_variance"}
 _SUMMARIES = {
     "mean": "mean",
     "variance": "var",
@@ -34,15 +35,16 @@ def rows_of(endpoint: EndpointResult, groups: int = 0) -> list[Row]:
     """The strata, the whole, and so many of the `by` groups, those furthest from the model first."""
 
     def kinds(index: int | None) -> frozenset[str]:
-        here = [finding for finding in endpoint.findings if finding.stratum == index]
-        return frozenset(finding.kind for finding in here if finding.period is None)
+        here = [finding for finding in endpoint.findings if finding.stratum == index and finding.marked]
+        return frozenset(f.kind for f in here if f.period is None and f.group is None)
 
     rows = [
         Row(stratum.label.removeprefix(f"{endpoint.stratified_by} "), stratum, kinds(index))
         for index, stratum in enumerate(endpoint.strata)
     ]
     whole = Row("all", endpoint.overall, kinds(None) | (kinds(0) if len(rows) == 1 else frozenset()))
-    levels = [Row(f"{endpoint.grouped_by} {level.name}", level.overall) for level in endpoint.groups]
+    found = {finding.group: frozenset([finding.kind]) for finding in endpoint.findings}
+    levels = [Row(f"{endpoint.grouped_by} {g.name}", g.overall, found.get(g.name, frozenset())) for g in endpoint.groups]
     furthest = {row.label for row in sorted(levels, key=_distance, reverse=True)[:groups]}
     return [*(rows if len(rows) > 1 else ()), whole, *(row for row in levels if row.label in furthest)]
 
@@ -107,6 +109,33 @@ def strata_table(endpoint: EndpointResult, screen: Screen, groups: int) -> list[
     table += _moments([row.group.subject for row in rows], "by subject", raw, spare=4)
     if endpoint.overall.custom:
         table += _moments([row.group.custom for row in rows], "weighted", raw, spare=3)
+    return drawn(table, screen)
+
+
+def periods_table(endpoint: EndpointResult, screen: Screen) -> list[str]:
+    """The stretches of time that have a finding, which the strata cannot show."""
+    found = {(finding.period, finding.kind) for finding in endpoint.findings}
+    shown = [(i, p) for i, p in enumerate(endpoint.periods) if any(index == i for index, _ in found)]
+    spans = [f"{p.axis} {' to '.join(map(figure, sorted({p.first, p.last})))}" for _, p in shown]
+    offsets = [_marked(_mean_text(p.offset.estimate if p.offset else None, False), (i, "mean_offset") in found) for i, p in shown]
+    ratios = [_marked(_ratio_text(p.ratio), (i, "time_variance") in found) for i, p in shown]
+    table = [
+        Column("", spans, side="<"),
+        Column("obs", [f"{period.n_observations:,}" for _, period in shown]),
+        Column("offset ", offsets),
+        Column("variance ratio", ratios, side="<"),
+    ]
+    return drawn(table, screen) if shown else []
+
+
+def candidates_table(candidates: Sequence[Contender], screen: Screen) -> list[str]:
+    table = [
+        Column("candidate", [screen.clip(one.label, 44) for one in candidates], side="<"),
+        Column("gain ", [_marked(gain(one.gain), one.supported) for one in candidates]),
+        Column("df", [str(one.df) for one in candidates], spare=1),
+        Column("estimates", [screen.clip(one.estimates, 44) for one in candidates], side="<", spare=2),
+        Column("", [standing(one) for one in candidates], side="<", spare=3),
+    ]
     return drawn(table, screen)
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from ruvcheck.core.prose import counted
 from ruvcheck.core.records import MAIN_KINDS, WEIGHTINGS, Remark
 from ruvcheck.report.alarms import alarms, briefs, deciding_cautions, other_advice, other_cautions
+from ruvcheck.report.kinds import capitalised
 from ruvcheck.report.result import EndpointResult, Result
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Part, Screen, fitted
-from ruvcheck.report.terminal.stratum_table import MARK, strata_table, weighting_table
+from ruvcheck.report.terminal.stratum_table import MARK, candidates_table, periods_table, strata_table, weighting_table
 from ruvcheck.report.wording.reference import shrinkage
 
 SCREEN_LINES = 23
@@ -17,7 +18,7 @@ SCREEN_LINES = 23
 MOST_LINES = 32
 _NEEDED = 2
 """Parts ranked under this may run past one screen, up to MOST_LINES."""
-_MOST_GROUPS = 5
+_MOST_GROUPS, _MOST_CANDIDATES = 5, 3
 _MOST_TABLES = 2
 _TOPICS = ("endpoint", "finding", "next step", "caution", "note", "group")
 _REFERENCES = {
@@ -62,6 +63,7 @@ def code(result: Result, screen: Screen) -> str:
     for endpoint in result.endpoints:
         none = f"No error model is suggested. {endpoint.verdict}"
         message = endpoint.suggestion.message if endpoint.suggestion else none
+        message = f"{capitalised(cause.label)}: {cause.estimates}." if (cause := endpoint.cause) else message
         name = f"Endpoint {endpoint.name}: " * (len(result.endpoints) > 1)
         blocks.append("\n".join([*screen.wrap(name + message, "strong"), *_code(endpoint, screen)]))
     return "\n\n".join(blocks)
@@ -87,7 +89,7 @@ def _head(result: Result, endpoint: EndpointResult, screen: Screen, verbose: boo
     return [
         *screen.wrap(run + program + name + size, "faint"),
         *(screen.wrap(f"Estimates: {result.estimation}", "faint") if stated else []),
-        *screen.wrap(endpoint.verdict, STATUS_STYLES[endpoint.status], most=None if verbose else 4),
+        *screen.wrap(endpoint.verdict, STATUS_STYLES[endpoint.status], most=None if verbose else 6),
     ]
 
 
@@ -108,15 +110,25 @@ def _by_weight(findings: Sequence[Remark]) -> list[Remark]:
 
 
 def _findings(endpoint: EndpointResult, screen: Screen, verbose: bool) -> Iterator[Part]:
-    for place, finding in enumerate(_by_weight(endpoint.findings)):
+    """Those that the cause explains stand under it, and give way first."""
+    if endpoint.cause:
+        top = endpoint.candidates[: None if verbose else _MOST_CANDIDATES]
+        yield Part(candidates_table([one for one in top if verbose or one.gain > 0], screen), 0.4)
+    findings = [f for f in _by_weight(endpoint.findings) if f.marked or not endpoint.is_explained(f)]
+    for place, finding in enumerate(filter(endpoint.is_explained, findings)):
+        yield Part(screen.wrap(finding.message, lead="    - "), 2.2 + 0.8 * place, "finding")
+    for place, finding in enumerate(f for f in findings if not endpoint.is_explained(f)):
         lines = screen.wrap(finding.message, lead=f"  {MARK} ")
         yield Part(lines, (1.2, 2.2)[place] if place < 2 else 3 + place / 10, "finding")
     for place, step in enumerate(endpoint.next_steps):
         lines = screen.wrap(step, "" if place else "strong", lead="      " if place else "Next: ")
-        yield Part(lines, 3.15 + place / 10 if place else 0, "next step")
+        later = 1.3 if endpoint.cause and place == 1 else 3.15 + place / 10
+        yield Part(lines, later if place else 0, "next step")
     if endpoint.allowed:
         yield Part(screen.wrap(endpoint.allowed), 1.2)
-    if verbose and endpoint.suggestion and (other := endpoint.suggestion.alternative):
+    if verbose and endpoint.candidates and not endpoint.cause:
+        yield Part(["", *candidates_table(endpoint.candidates, screen)])
+    if verbose and not endpoint.cause and endpoint.suggestion and (other := endpoint.suggestion.alternative):
         yield Part(screen.wrap(f"An alternative is the {other.form} model, {other.formula}.", lead=" " * 6))
 
 
@@ -124,7 +136,7 @@ def _strata(result: Result, endpoint: EndpointResult, screen: Screen, verbose: b
     groups = len(endpoint.groups) if verbose else _MOST_GROUPS // len(result.endpoints)
     table = strata_table(endpoint, screen, groups)
     margin = Part([""] * (verbose or len(result.endpoints) == 1), 2.1)
-    yield from (margin, Part(table), margin)
+    yield from (margin, Part(table), Part(periods_table(endpoint, screen), 0.4), margin)
     # Too tall for any screen, so that the pointer counts them.
     for _ in endpoint.groups[groups:]:
         yield Part([""] * MOST_LINES, 9, "group")
@@ -160,7 +172,7 @@ def _pointer(result: Result, gone: list[str]) -> str:
     ways = [f"--verbose ({missing or 'every summary and check'})"]
     if len(result.endpoints) > _MOST_TABLES:
         ways.append("--endpoint NAME (its strata)")
-    elif any(endpoint.suggestion for endpoint in result.endpoints):
+    elif any(endpoint.code for endpoint in result.endpoints):
         ways.append("--code (to paste)")
     return f"More: {', '.join(ways)}"
 
@@ -189,7 +201,7 @@ def _details(endpoint: EndpointResult, screen: Screen) -> list[str]:
 
 def _code(endpoint: EndpointResult, screen: Screen) -> list[str]:
     lines = []
-    for program, text in (endpoint.suggestion.code if endpoint.suggestion else {}).items():
+    for program, text in endpoint.code.items():
         lines += ["", screen.paint(f"For {program}:", "strong")]
         lines += [screen.safe(line.expandtabs(4)) for line in text.splitlines()]
     return lines

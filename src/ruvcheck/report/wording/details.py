@@ -26,6 +26,8 @@ _PLAIN = {
     "few_subjects": "needs 6 subjects",
     "equal_counts": "every subject has the same count",
     "equal_plans": "counts differ only through censoring",
+    "no_likelihood": "the likelihood cannot be evaluated for every subject",
+    "candidates": "{count} ranked on the marginal likelihood",
     "no_limit": "none is known, and the observations show none",
     "not_supplied": "residuals come from {source}",
     "scale": "scale checked",

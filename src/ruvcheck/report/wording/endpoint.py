@@ -5,10 +5,11 @@ from dataclasses import replace
 from ruvcheck.core.assessment import Assessment, Fact
 from ruvcheck.core.records import Remark
 from ruvcheck.report.result import EndpointResult
-from ruvcheck.report.wording import cautions, descriptions, details, findings, reference, suggested, verdict
+from ruvcheck.report.wording import candidates, cautions, descriptions, details, findings, reference, suggested, verdict
 
 
 def in_words(assessed: Assessment) -> EndpointResult:
+    assessed = assessed._replace(candidates=tuple(map(candidates.in_words, assessed.candidates)))
     endpoint, conclusion = assessed.endpoint, assessed.conclusion
     warnings = tuple(
         c if isinstance(c, Remark) else _remark(c, cautions.message(assessed, c), cautions.brief(assessed, c))
@@ -20,7 +21,7 @@ def in_words(assessed: Assessment) -> EndpointResult:
         name=endpoint.name,
         status=conclusion.status,
         verdict=verdict.sentence(assessed, warnings),
-        next_steps=verdict.next_steps(conclusion, suggestion),
+        next_steps=verdict.next_steps(assessed, suggestion),
         structure_first="structure_first" in conclusion.steps,
         n_observations=assessed.overall.n_observations,
         n_subjects=assessed.overall.n_subjects,
@@ -41,6 +42,7 @@ def in_words(assessed: Assessment) -> EndpointResult:
         findings=tuple(_remark(fact, findings.message(assessed, fact)) for fact in assessed.findings),
         cautions=warnings,
         suggestion=suggestion,
+        candidates=assessed.candidates,
         checks=tuple(replace(check, detail=details.text(assessed, fact)) for check, fact in assessed.checks),
         groups=tuple(descriptions.of_level(assessed, level) for level in assessed.groups),
         periods=assessed.periods,

@@ -3,10 +3,12 @@
 from ruvcheck.core import prose
 from ruvcheck.core.assessment import Assessment, Fact
 from ruvcheck.core.records import Interval
-from ruvcheck.report.wording import details
+from ruvcheck.report.wording import candidates, details
 
 
 def message(assessed: Assessment, fact: Fact) -> str:
+    if not fact.marked:
+        return f"By the likelihood, {candidates.cause(assessed.candidates[fact.evidence.candidate])}."
     match fact.kind, fact.size:
         case "autocorrelation", _:
             return (
@@ -33,7 +35,7 @@ def message(assessed: Assessment, fact: Fact) -> str:
             )
         case "time_variance" | "group_variance", Interval() as size:
             return (
-                f"Spread {_cell(assessed, fact)} is {'larger' if fact.evidence.rising else 'smaller'} than "
+                f"Spread {cell(assessed, fact)} is {'larger' if fact.evidence.rising else 'smaller'} than "
                 f"elsewhere: observed over model variance is {prose.interval(size)}, against "
                 f"{prose.times(fact.evidence.others)}."
             )
@@ -54,7 +56,7 @@ def title(assessed: Assessment, kind: str, stratum: int | None, of_variance: str
 def _offset(assessed: Assessment, fact: Fact, size: Interval) -> str:
     who = f"{_opening(assessed, fact)}, observations"
     if fact.period is not None:
-        who = f"Observations {_cell(assessed, fact)}"
+        who = f"Observations {cell(assessed, fact)}"
     return (
         f"{who} lie {'above' if fact.evidence.rising else 'below'} the fitted means: offset "
         f"{prose.interval(size, sign=True)} SD. This is not a variance problem."
@@ -80,7 +82,7 @@ def _opening(assessed: Assessment, fact: Fact) -> str:
     return "Overall" if fact.stratum is None else f"At {assessed.strata[fact.stratum].label}"
 
 
-def _cell(assessed: Assessment, fact: Fact) -> str:
+def cell(assessed: Assessment, fact: Fact) -> str:
     """A finding's period or group."""
     if fact.period is None:
         return f"where {assessed.grouped_by} is {fact.group}"

@@ -8,10 +8,7 @@ from ruvcheck.core.study import Endpoint
 
 _SCREEN = "This is a screen: confirm it by refitting."
 _OUTLOOKS = {
-    "gain": "{advice}; the objective function should fall by about {gain}. " + _SCREEN,
-    "little_gain": "{advice}, though none of the four forms promises much gain. " + _SCREEN,
-    "no_better": "No standard form improves much on the present error model; the best has {formula}. "
-    "This is a screen: look at the strata, and confirm any change by refitting.",
+    "gain": "{advice}; the objective function should fall by about {gain}.",
     "needs_refit": "{advice}. IPRED was fitted under the present form, so only a refit can tell what another "
     "gains.",
     "shrunken": "{advice}, which shrinkage has left too low. " + _SCREEN,

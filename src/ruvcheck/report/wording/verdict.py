@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 from ruvcheck.core import prose
 from ruvcheck.core.assessment import Assessment, Conclusion, Fact
+from ruvcheck.core.labels import stratum_labels
 from ruvcheck.core.records import Remark, Suggestion
 from ruvcheck.report.alarms import MOST_IN_VERDICT, alarms_for_verdict
-from ruvcheck.report.wording.findings import at
+from ruvcheck.report.kinds import capitalised
+from ruvcheck.report.wording import candidates
+from ruvcheck.report.wording.findings import at, cell
 
 _POINTS = {
     # Why there is no verdict.
@@ -35,6 +38,7 @@ _PATTERNS = {
     "subject_variance": "spread differs between subjects",
     "autocorrelation": "residuals are autocorrelated",
     "heavy_tails": "the tails are heavy",
+    "skewness": "the errors are skewed",
 }
 _NO_CURE = "no error model cures an offset in the fitted means."
 _STEPS = {
@@ -45,6 +49,8 @@ _STEPS = {
     "structure_after": f"Look at the structural model if an offset remains: {_NO_CURE}",
     "error_model": "Add DV and IPRED to the table for a suggested error model.",
     "check_again": "Then check again: the other findings may be the same misfit, seen another way.",
+    "in_disguise": "A wrong structural model, as of absorption, can look like this too: check the profiles.",
+    "refit": "ruvcheck refit estimates all parameters again, and writes the next model.",
     "group_variance": "Give each group its own residual error parameters.",
     "time_variance": "Let the residual SD depend on time after dose, as during absorption.",
     "subject_variance": "Try a random effect on the residual SD.",
@@ -63,9 +69,14 @@ def sentence(assessed: Assessment, cautions: Sequence[Remark]) -> str:
     return f"First, {alarms}. As the fit stands: {verdict[0].lower()}{verdict[1:]}"
 
 
-def next_steps(conclusion: Conclusion, suggestion: Suggestion | None) -> tuple[str, ...]:
-    texts = {**_STEPS, "error_model": suggestion.message} if suggestion else _STEPS
-    return tuple(texts[step] for step in conclusion.steps)
+def next_steps(assessed: Assessment, suggestion: Suggestion | None) -> tuple[str, ...]:
+    texts = {**_STEPS, "error_model": suggestion.message} if suggestion else {**_STEPS}
+    for lead in assessed.candidates[:1]:
+        is_suggested = suggestion and lead.form and not lead.scale
+        texts["cure"] = texts["error_model"] if is_suggested else f"Try {lead.label}: {lead.estimates}."
+        which = "the other findings" if lead.supported else "this"
+        texts["no_cure"] = f"No candidate error model cures {which}: look at the profiles, and at the data."
+    return tuple(texts[step] for step in assessed.conclusion.steps)
 
 
 def allowed(assessed: Assessment) -> str | None:
@@ -85,7 +96,10 @@ def _unqualified(assessed: Assessment) -> str:
     first, *rest = points or patterns
     if conclusion.status == "undecided":
         return f"No verdict on the error model: {first}."
-    sentences = [first[0].upper() + first[1:]]
+    sentences = [capitalised(first)]
+    if points and conclusion.points[0].kind == "cause":
+        left = [f"It does not explain why {prose.listed(rest + patterns)}"] if rest or patterns else []
+        return ". ".join([*sentences, *_places(assessed, conclusion.points[0].evidence.shown), *left]) + "."
     if rest:
         sentences.append(f"Also, {prose.listed(rest)}")
     if points and patterns:
@@ -93,8 +107,32 @@ def _unqualified(assessed: Assessment) -> str:
     return ". ".join(sentences) + "."
 
 
+def _places(assessed: Assessment, shown: list[Fact]) -> list[str]:
+    """Where the residuals show a cause. Neighbouring strata are one range."""
+    located = [finding for finding in shown if finding.kind != "mean_offset"]
+    places = [cell(assessed, f) for f in located if f.period is not None or f.group is not None]
+    strata = sorted({finding.stratum for finding in located if finding.stratum is not None})
+    spans: list[list[int]] = []
+    for index in strata:
+        spans += [[index]] if not spans or spans[-1][-1] != index - 1 else []
+        spans[-1].append(index)
+    ranges = [_span(assessed, span[0], span[-1]) for span in spans]
+    if not ranges and any(finding.kind == "variance_trend" for finding in located):
+        ranges = [f"as a trend over {assessed.stratified_by}"]
+    places = ranges + places if assessed.candidates[0].form else places or ranges
+    return [f"The residuals show it {prose.listed(places[:2])}"] if places else []
+
+
+def _span(assessed: Assessment, first: int, last: int) -> str:
+    edges = [edge for edge in (assessed.strata[first].lower, assessed.strata[last].upper) if edge is not None]
+    labels = stratum_labels(assessed.stratified_by or "", edges)
+    return f"at {labels[first > 0]}" if edges else "in every stratum"
+
+
 def _point(assessed: Assessment, point: Fact) -> str:
     seen, axis, where = point.evidence, assessed.stratified_by, at(assessed, point.stratum)
+    if point.kind == "cause":
+        return candidates.cause(assessed.candidates[0])
     if point.kind == "hint":
         ratio = f"the variance ratio{where} is {prose.interval(seen.ratio)}"
         return f"No finding, but a hint that these data do not establish: {ratio}"
