@@ -143,6 +143,8 @@ class Study:
     """What is wrong with the fit or its files, whatever the residuals show."""
     estimation: str | None = None
     """The method, and the step, that the estimates come from."""
+    method: Literal["conditional", "first order", "sampling"] | None = None
+    """Its family: FOCE or Laplace; FO; or EM and Bayes."""
     lacks_data: bool = False
     """The run names a data set that was not found."""
     nonmem_code: Callable[[Endpoint, ErrorModel], str] | None = None

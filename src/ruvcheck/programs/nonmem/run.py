@@ -28,16 +28,19 @@ from ruvcheck.tables.options import ReadOptions
 _NOTED_POINTS = 2.5
 
 
-def read_run(run: RunPaths, options: ReadOptions | None = None) -> Study:
+def read_run(run: RunPaths, options: ReadOptions | None = None, to_refit: bool = False) -> Study:
     """The run's study, with its model where that reproduces the run; otherwise `no_replay` says why not.
 
     Of several runs that write the table that was named, it is the one whose model reproduces that table.
+
+    A run that is read `to_refit` has its model or is refused, and all that is not FIXed counts as estimated.
+    It need not have results, and is then taken at its initial estimates.
     """
     options, outcomes = options or ReadOptions(), list[Study | InputError]()
     for writer in (run, *run.rivals):
         try:
             with about(writer.path):
-                study, outputs = _read_run(writer, options)
+                study, outputs = _read_run(writer, options, to_refit)
         except InputError as refusal:
             outcomes.append(refusal)
             continue
@@ -49,22 +52,36 @@ def read_run(run: RunPaths, options: ReadOptions | None = None) -> Study:
     return outcomes[0]
 
 
-def _read_run(run: RunPaths, options: ReadOptions) -> tuple[Study, Outputs]:
-    outputs = read_outputs(run)
-    _check_individual_effects(outputs)
+def _read_run(run: RunPaths, options: ReadOptions, to_refit: bool) -> tuple[Study, Outputs]:
+    outputs = read_outputs(run, to_refit)
+    if not to_refit:
+        _check_individual_effects(outputs)
     outputs, model, found = _reproduced(outputs, options.data)
     if _is_the_data_set(options.data, outputs):
         options = replace(options, data=None, data_key=None)
+    if to_refit and isinstance(found, Unusable):
+        raise InputError(f"cannot be refitted: {found}")
     if model is None or isinstance(found, Unusable):
         study = _stepped_down(outputs, model, options, found)
     else:
         study = _with_notes(rebuilt_study(outputs, model, found, options), outputs, found)
         study = _with_replay(study, outputs, found)
+    if to_refit and study.no_replay:
+        raise InputError(f"cannot be refitted: {study.no_replay}")
+    return _with_facts(study, outputs), outputs
+
+
+def _with_facts(study: Study, outputs: Outputs) -> Study:
+    objective = outputs.estimates.objective if outputs.estimates else np.nan
     cautions = (*run_faults.of_estimation(outputs), *study.cautions, *run_faults.of_files(outputs))
-    lacks_data = outputs.data is None or outputs.data.path is None
     return replace(
-        study, lacks_data=lacks_data, cautions=cautions, estimation=outputs.method.description
-    ), outputs
+        study,
+        lacks_data=outputs.data is None or outputs.data.path is None,
+        cautions=cautions,
+        estimation=outputs.method.description,
+        method=outputs.method.family,
+        objective=objective if np.isfinite(objective) else None,
+    )
 
 
 def _reproduced(outputs: Outputs, offered_data: object) -> tuple[Outputs, Code | None, Evaluation | Unusable]:

@@ -10,6 +10,7 @@ from ruvcheck.core.records import Remark
 from ruvcheck.core.study import Endpoint
 from ruvcheck.ir.variance import VARIANCE
 from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
+from ruvcheck.programs.nonmem.outputs.estimates import INITIALS, is_variance
 from ruvcheck.programs.nonmem.outputs.run_files import Outputs
 
 _NEGLIGIBLE = 0.005
@@ -21,7 +22,7 @@ _UNMOVED, _STEEP = 1e-3, 10.0
 def of_estimation(outputs: Outputs) -> Iterator[Remark]:
     estimates, gradient = outputs.estimates, np.abs(outputs.listing.gradient)
     trouble = outputs.listing.unconverged
-    if not trouble and estimates and estimates.estimated:
+    if not trouble and estimates and estimates.estimated and estimates.source != INITIALS:
         start = [estimates.initial.get(name, np.nan) for name in estimates.estimated]
         final = [estimates.values[name] for name in estimates.estimated]
         if not outputs.listing.text and estimates.exit_code and not outputs.method.sampling:
@@ -48,13 +49,13 @@ def of_error_terms(found: Evaluation, endpoints: Sequence[Endpoint]) -> Iterator
     # Rows of zeros are what drives an additive term to 0, so they cannot speak for it.
     rows = found.rows & ((f != 0) | (found.data.column("DV") != 0))
     for index, name in enumerate(bound.program.parameters):
-        is_variance = name.startswith("SIGMA") and len(set(name[6:-1].split(","))) == 1
-        if name not in bound.estimates.estimated or not (is_variance or name.startswith("THETA")):
+        is_sigma = name.startswith("SIGMA") and is_variance(name)
+        if name not in bound.estimates.estimated or not (is_sigma or name.startswith("THETA")):
             continue
         term = _Term(found, index, rows)
         if not term.moves_only_sd():
             continue
-        bounds = (0.0, np.inf) if is_variance else bound.estimates.bounds.get(name, (-np.inf, np.inf))
+        bounds = (0.0, np.inf) if is_sigma else bound.estimates.bounds.get(name, (-np.inf, np.inf))
         stated = f"The error term {name} is {figure(term.value)}"
         squared = term.changes_nothing(-term.value, 1e-9)
         for edge in [*filter(np.isfinite, bounds), *[0.0] * squared]:

@@ -105,6 +105,7 @@ class Evaluation:
         block = np.ix_(effects, effects)
         individual = self.data.individual[rows]
         solver = bound.program.engine.system.solver
+        origins = [estimates.repeats[effect] for effect in effects]
         model = PopulationModel(
             predict=bound.predictor(rows, self.censoring.changed),
             parameters=bound.parameters,
@@ -115,6 +116,9 @@ class Evaluation:
             limit=np.nan_to_num(self.censoring.limit[rows], nan=-np.inf),
             censored_in_likelihood=bool(np.isfinite(self.censoring.limit).any()),
             t_df=self.t_df,
+            laplace=method.laplace or bound.code.density or bool(self.censoring.censored.any()),
+            effect_numbers=effects + 1,
+            same_as=np.array([origins.index(origin) for origin in origins], np.int64),
             interaction=method.interaction or bound.code.density,
             omega_estimated=estimates.matrix("OMEGA", dict.fromkeys(estimates.estimated, 1.0))[block] > 0,
             precision=PRECISION[solver],

@@ -40,8 +40,31 @@ def evaluate(outputs: Outputs, model: Code, data: DataSet, estimates: Estimates)
     shown = {*columns.values(), *beside_y(model), *(assigned(model.statements) & helpful)} - {"Y"}
     bound = RunModel(model, data, estimates, sorted(shown))
     complete = all(effect in exact for effect in bound.program.effects)
+    if outputs.never_run:
+        return _at_initials(outputs, bound)
     start = _starting_effects(bound, exact, phi)
     return _checked(outputs, bound, start, complete, columns)
+
+
+def _at_initials(outputs: Outputs, bound: RunModel) -> Evaluation:
+    found = _unverified(bound, bound.at_zero, True)
+    if found.no_replay:
+        raise Unusable(found.no_replay)
+    model = found.population(outputs.method)
+    modes = find_modes(model, model.subjects, model.y, model.censored, None, 1e-3)
+    return found.at(modes, "The model has not been run, so it stands at its initial estimates.")
+
+
+def _unverified(bound: RunModel, eta: Floats, must_be_finite: bool) -> Evaluation:
+    found = Evaluation(bound, eta, find_censoring(bound, eta))
+    if not found.measured.any():
+        raise Unusable("no observation has a residual error: Y holds no EPS, or is a likelihood on every row")
+    if (failed := found.rows & ~np.isfinite(found.values["Y"] + found.scale)).any() and must_be_finite:
+        raise Unusable(
+            f"the model cannot be evaluated at {found.data.where(int(failed.argmax()))}: "
+            "a value is not finite, or a loop or the solver passed its limit"
+        )
+    return replace(found, no_replay=_obstacle(found))
 
 
 def _starting_effects(bound: RunModel, exact: Columns, phi: Columns) -> Floats:
@@ -57,15 +80,7 @@ def _starting_effects(bound: RunModel, exact: Columns, phi: Columns) -> Floats:
 def _checked(
     outputs: Outputs, bound: RunModel, start: Floats, complete: bool, columns: dict[str, str]
 ) -> Evaluation:
-    saved = Evaluation(bound, start, find_censoring(bound, start))
-    if not saved.measured.any():
-        raise Unusable("no observation has a residual error: Y holds no EPS, or is a likelihood on every row")
-    if (failed := saved.rows & ~np.isfinite(saved.values["Y"] + saved.scale)).any() and complete:
-        raise Unusable(
-            f"the model cannot be evaluated at {saved.data.where(int(failed.argmax()))}: "
-            "a value is not finite, or a loop or the solver passed its limit"
-        )
-    saved = replace(saved, no_replay=_obstacle(saved))
+    saved = _unverified(bound, start, complete)
     comparison = TableCheck(bound, outputs.tabled, saved.measured, solver_digits(outputs.control, bound.code))
     has_pred = "PRED" in outputs.tabled and not bound.code.density
     typical = {"PRED": "Y"} if has_pred and not (complete and columns) else {}
@@ -140,6 +155,8 @@ def _are_near(saved: Evaluation, modes: Modes, sds: float) -> bool:
 def _check_shrinkage(found: Evaluation, outputs: Outputs) -> None:
     """The last resort, for a run that wrote no prediction."""
     if not (printed := outputs.listing.eps_shrinkage):
+        if outputs.to_refit:
+            return
         raise Unusable(
             "the run wrote no IPRED, PRED, ETAs, shrinkage or FOCE objective function by which to check "
             "the model as read"

@@ -25,7 +25,7 @@ from ruvcheck.ir.tree import (
 )
 from ruvcheck.programs.nonmem.language.code_records import Code
 from ruvcheck.programs.nonmem.language.vocabulary import F_FLAG, F, Y, symbol
-from ruvcheck.programs.nonmem.outputs.estimates import Estimates
+from ruvcheck.programs.nonmem.outputs.estimates import Estimates, is_variance
 
 PREDPP = EventRules(
     pending_dose_first=True,
@@ -85,7 +85,7 @@ def equations(
 def _parameter(name: str, estimates: Estimates) -> Parameter:
     # The code may read OMEGA, but that is estimated as the covariance of the effects.
     estimated = name in estimates.estimated and not name.startswith("OMEGA")
-    unbounded = (-math.inf if name.startswith("THETA") else 0.0, math.inf)
+    unbounded = (0.0 if is_variance(name) else -math.inf, math.inf)
     return Parameter(name, estimates.values[name], estimated, *estimates.bounds.get(name, unbounded))
 
 

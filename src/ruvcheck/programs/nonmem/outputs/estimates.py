@@ -10,11 +10,12 @@ import numpy as np
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.errors import InputError, Unusable
 from ruvcheck.programs.nonmem.outputs import initials
-from ruvcheck.programs.nonmem.outputs.control import Control, fortran_number
+from ruvcheck.programs.nonmem.outputs.control import Control, Record, fortran_number
 from ruvcheck.programs.nonmem.outputs.listing import NO_ESTIMATION, Listing
 from ruvcheck.tables.formats.files import read_text
 
 KINDS = ("THETA", "OMEGA", "SIGMA")
+INITIALS = "the initials"
 _FINAL, _FIXED, _EXIT = "-1000000000", "-1000000006", "-1000000007"
 _LABEL = re.compile(r"[A-Z_]\w*(?:\([\d, ]*\))?")
 _THREE_DIGITS, _SIX_DIGITS = 5e-3, 5e-6
@@ -39,6 +40,8 @@ class Estimates:
     """The .ext file is not the listing's."""
     exit_code: int = 0
     """Of the estimation, from the .ext file. It is 0 after a successful one."""
+    repeats: list[int] = field(default_factory=list)
+    """For each ETA, from 0: the one whose covariances it repeats through SAME, or itself."""
 
     def count(self, kind: str) -> int:
         numbers = (int(name[6:-1].split(",")[0]) for name in self.values if name.startswith(kind))
@@ -49,6 +52,10 @@ class Estimates:
         return initials.symmetric(
             np.array([values.get(name, 0.0) for name in _names(kind, self.count(kind))])
         )
+
+
+def is_variance(name: str) -> bool:
+    return not name.startswith("THETA") and len(set(name[6:-1].split(","))) == 1
 
 
 def _names(kind: str, size: int) -> list[str]:
@@ -66,8 +73,14 @@ def _named(kind: str, numbers: Floats) -> Named:
 
 
 def read_estimates(
-    control: Control, listing: Listing, ext: Path | None, xml: Path | None, evaluation: bool
+    control: Control,
+    listing: Listing,
+    ext: Path | None,
+    xml: Path | None,
+    evaluation: bool,
+    to_refit: bool = False,
 ) -> Estimates:
+    """In an evaluation run nothing counts as estimated, unless it is read `to_refit`."""
     start, free, bounds = _declared(control)
     printed = _joined({kind: listing.estimates(kind) for kind in KINDS})
     final, fixed, exit_codes = _from_ext(ext, control.problem)
@@ -89,7 +102,7 @@ def read_estimates(
         (
             {name: start[name] for name in printed or start if name in start} if evaluation else {},
             0.0,
-            "the initials",
+            INITIALS,
         ),
         (printed, _THREE_DIGITS, "the listing"),
     ]
@@ -100,12 +113,31 @@ def read_estimates(
             if not start:
                 free = {name for name, x in values.items() if x != 0 and not fixed.get(name)}
             rounding = {name: digits * _magnitude(x) for name, x in values.items() if name not in exact}
-            estimated = set() if evaluation else free & set(values)
+            estimated = set() if evaluation and not to_refit else free & set(values)
+            same = _repeats(control.all("OMEGA") if start else [], values)
             code = int(next(iter(exit_codes.values()), 0))
             return Estimates(
-                values | exact, estimated, bounds, rounding, source, objective, start, stale, code
+                values | exact, estimated, bounds, rounding, source, objective, start, stale, code, same
             )
     raise Unusable("neither an .ext file nor the listing has final estimates (did the run finish?)")
+
+
+def initial_estimates(control: Control) -> Estimates:
+    """Of a control stream that has not been run. Raises Unusable where they cannot be read."""
+    if record := control.get("MSFI"):
+        raise record.fault("takes the initial estimates from a binary file: give $THETA, $OMEGA and $SIGMA")
+    start, free, bounds = _read_declared(control)
+    start |= {name: sum(bounds[name]) / 2 for name in bounds if np.isnan(start[name])}
+    repeats = initials.repeated(control.all("OMEGA"))
+    return Estimates(start, free, bounds, source=INITIALS, initial=start, repeats=repeats)
+
+
+def _repeats(records: list[Record], values: Named) -> list[int]:
+    """Without $OMEGA to go by, variances that agree in every digit were estimated as one."""
+    variances = np.diag(Estimates(values, set(), {}).matrix("OMEGA")).tolist()
+    if len(declared := initials.repeated(records)) >= len(variances):
+        return declared
+    return [variances.index(x) if x else index for index, x in enumerate(variances)]
 
 
 def _agree(values: Named, printed: Named) -> bool:
@@ -129,15 +161,19 @@ def _declared(control: Control) -> tuple[Named, set[str], dict[str, tuple[float,
     """The initial values, the names of those not fixed, and the bounds; none if unreadable."""
     with contextlib.suppress(Unusable):
         if not control.get("MSFI"):
-            theta, bounds = initials.thetas(control.all("THETA"))
-            parts = {"THETA": theta} | {kind: initials.covariance(control.all(kind)) for kind in KINDS[1:]}
-            free = _joined({kind: part.estimated.astype(float) for kind, part in parts.items()})
-            return (
-                _joined({kind: part.value for kind, part in parts.items()}),
-                {name for name, flag in free.items() if flag},
-                dict(zip(_names("THETA", len(bounds)), map(tuple, bounds.tolist()), strict=True)),
-            )
+            return _read_declared(control)
     return {}, set(), {}
+
+
+def _read_declared(control: Control) -> tuple[Named, set[str], dict[str, tuple[float, float]]]:
+    theta, bounds = initials.thetas(control.all("THETA"))
+    parts = {"THETA": theta} | {kind: initials.covariance(control.all(kind)) for kind in KINDS[1:]}
+    free = _joined({kind: part.estimated.astype(float) for kind, part in parts.items()})
+    return (
+        _joined({kind: part.value for kind, part in parts.items()}),
+        {name for name, flag in free.items() if flag},
+        dict(zip(_names("THETA", len(bounds)), map(tuple, bounds.tolist()), strict=True)),
+    )
 
 
 def _last_block(path: Path | None, problem: int) -> tuple[list[str], list[str]]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,12 +42,27 @@ def thetas(records: list[Record]) -> tuple[Initials, Floats]:
     return Initials(value, free & (lower != upper)), np.column_stack([lower, upper])
 
 
-def covariance(records: list[Record]) -> Initials:
+def all_blocks(records: list[Record]) -> list[Initials]:
+    """A block that is SAME is the very object before it."""
     blocks: list[Initials] = []
     for record in records:
         blocks += _blocks(record, blocks[-1] if blocks else None)
         if sum(len(block.value) for block in blocks) > MAX_PARAMETERS:
             raise record.fault(f"passes the limit of {MAX_PARAMETERS} random effects")
+    return blocks
+
+
+def repeated(records: list[Record]) -> list[int]:
+    """For each effect, from 0: the one whose covariances it repeats through SAME, or itself."""
+    origins: list[int] = []
+    for previous, block in pairwise([None, *all_blocks(records)]):
+        size = len(block.value) if block else 0
+        origins += origins[-size:] if block is previous else range(len(origins), len(origins) + size)
+    return origins
+
+
+def covariance(records: list[Record]) -> Initials:
+    blocks = all_blocks(records)
     size, start = sum(len(block.value) for block in blocks), 0
     whole = Initials(np.zeros((size, size)), np.zeros((size, size), dtype=bool))
     for block in blocks:

@@ -1,5 +1,6 @@
 """How a run was estimated, from its $ESTIMATION records."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,8 +16,8 @@ _SAMPLING = ("ITS", "IMP", "SAE", "BAY", "NUT", "DIR")
 
 @dataclass(frozen=True)
 class Method:
-    sampling: bool
-    """An EM or Bayesian method, whose saved random effects may be conditional means."""
+    family: Literal["conditional", "first order", "sampling"]
+    laplace: bool
     has_effects: bool
     """False for FO without POSTHOC."""
     interaction: bool
@@ -30,6 +31,11 @@ class Method:
     """The step that holds the estimates, in words."""
     output: str | None
     """The name given to the file of raw estimates."""
+
+    @property
+    def sampling(self) -> bool:
+        """An EM or Bayesian method, whose saved random effects may be conditional means."""
+        return self.family == "sampling"
 
 
 def read_method(control: Control, listing: Listing) -> Method:
@@ -48,7 +54,8 @@ def read_method(control: Control, listing: Listing) -> Method:
     minus_twice_log = any(option.word.upper().startswith("-2L") for option in every.options)
     interaction = (declared or sampling) if listing.interaction is None else listing.interaction
     return Method(
-        sampling=sampling,
+        family="sampling" if sampling else "conditional" if conditional else "first order",
+        laplace=_is_laplacian(every) and not sampling,
         has_effects=conditional or every.has("POSTHOC"),
         interaction=interaction,
         evaluation=all(_only_evaluates(step) for step in steps),
@@ -61,7 +68,8 @@ def read_method(control: Control, listing: Listing) -> Method:
 
 
 def _is_laplacian(every: Record) -> bool:
-    return any(option.word.upper().startswith("LAP") for option in every.options)
+    switches = re.findall(r"(?<![^\s,=])(NO)?LAP", every.text.upper())
+    return switches[-1:] == [""]
 
 
 def _objective(control: Control, every: Record, name: str, conditional: bool, interaction: bool) -> Objective:

@@ -14,7 +14,7 @@ from ruvcheck.core.errors import InputError, Unusable
 from ruvcheck.programs.nonmem.outputs import dataset, table_files
 from ruvcheck.programs.nonmem.outputs.control import Control, parse_control
 from ruvcheck.programs.nonmem.outputs.dataset import DataSet
-from ruvcheck.programs.nonmem.outputs.estimates import Estimates, read_estimates
+from ruvcheck.programs.nonmem.outputs.estimates import Estimates, initial_estimates, read_estimates
 from ruvcheck.programs.nonmem.outputs.listing import Listing, failure, problem_listing, split_listing
 from ruvcheck.programs.nonmem.outputs.locate import CONTROLS, RunPaths, file_named
 from ruvcheck.programs.nonmem.outputs.method import Method, read_method
@@ -36,6 +36,8 @@ class Outputs:
     listing: Listing
     method: Method
     inputs: list[Path]
+    to_refit: bool = False
+    """The model is wanted as a start for estimation, so it may go unverified where nothing can verify it."""
     estimates: Estimates | None = None
     data: DataSet | None = None
     tabled: Tabled = field(default_factory=Tabled)
@@ -47,6 +49,11 @@ class Outputs:
     tables: list[TableFile] = field(default_factory=list)
     set_aside: dict[Path, str] = field(default_factory=dict)
     """Files that are not this run's, each with what shows it."""
+
+    @property
+    def never_run(self) -> bool:
+        """Only the name of the control stream ties results to it: a copy names its original's tables."""
+        return self.to_refit and not (self.run.listing or self.run.output(".ext") or self.run.output(".xml"))
 
     def with_tables(self, kept: list[TableFile], data: DataSet | None) -> "Outputs":
         tabled = table_files.joined(kept, data)
@@ -75,7 +82,7 @@ class Outputs:
         return path
 
 
-def read_outputs(run: RunPaths) -> Outputs:
+def read_outputs(run: RunPaths, to_refit: bool = False) -> Outputs:
     """All but the data set, which `readings` adds. A run that did not finish is refused."""
     echo, printed = split_listing(read_text(run.listing, _LISTING_BYTES)) if run.listing else ("", "")
     if run.control and not re.search(r"\$(ERR|PRE)", echo, re.IGNORECASE):
@@ -87,19 +94,24 @@ def read_outputs(run: RunPaths) -> Outputs:
     method = read_method(control, listing)
     if ending := failure(printed, listing):
         raise InputError(f"the run {ending}, so any tables beside it are from an earlier one: run it again")
-    outputs = Outputs(run, control, listing, method, [p for p in (run.listing, run.control) if p])
+    outputs = Outputs(run, control, listing, method, [p for p in (run.listing, run.control) if p], to_refit)
+    if to_refit and (prior := control.get("PRIOR")):
+        raise prior.fault("adds to the objective function, which ruvcheck cannot refit: take the prior out")
+    if outputs.never_run:
+        return replace(outputs, estimates=initial_estimates(control))
     if echo and run.control and any(_code(edited) != _code(control) for edited in _edited_controls(run)):
         outputs.set_aside[run.control] = "its code has changed since the run, so the listing's copy is used"
     if control.n_estimating > 1:
         outputs.notes.append(f"Of the run's {control.n_estimating} estimation problems, this is the first.")
     try:
         xml = None if (ext := outputs.raw_output(".ext")) else outputs.raw_output(".xml")
-        outputs.estimates = read_estimates(control, listing, ext, xml, outputs.method.evaluation)
+        outputs.estimates = read_estimates(control, listing, ext, xml, method.evaluation, to_refit)
         if ext and outputs.estimates.stale_ext:
             outputs.set_aside[ext] = "its estimates are not the listing's"
     except Unusable as obstacle:
         outputs.obstacle = obstacle
-    outputs.tables = _read_tables(outputs)
+    if method.has_effects or not to_refit:
+        outputs.tables = _read_tables(outputs)
     return outputs
 
 
