@@ -7,7 +7,7 @@ from benchmarks.validation.designs import DESIGNS, Design
 from benchmarks.validation.fitter import Estimation
 from benchmarks.validation.models import BOLUS, TWO_COMPARTMENTS, ResidualError
 from benchmarks.validation.simulation import Truth
-from benchmarks.validation.sizes import SIZES
+from benchmarks.validation.sizes import CAUSE_SIZES, SIZES
 
 CORRECT = "correct"
 VARIANCE_MISFITS = (
@@ -127,10 +127,39 @@ MISFITS: dict[str, Callable[[Design, float], Scenario]] = {
 }
 
 
+def _true_error(
+    error: Callable[[Design, float], ResidualError], fitted: Callable[[Design], ResidualError]
+) -> Callable[[Design, float], Scenario]:
+    return lambda design, size: Scenario(
+        Truth(replace(design.model, error=error(design, size))), _estimating(design, fitted(design))
+    )
+
+
+def _additive(design: Design, share: float = USUAL_ADD_SHARE) -> ResidualError:
+    return ResidualError(add_sd=share * design.median_concentration)
+
+
+CAUSES: dict[str, Callable[[Design, float], Scenario]] = {
+    "additive": _true_error(_additive, _constant_cv),
+    "proportional": _true_error(lambda _, cv: ResidualError(prop_sd=cv), _additive),
+    "combined": missing_additive,
+    "power": wrong_power,
+    "transform": _true_error(lambda _, sd: ResidualError(add_sd=sd, log_scale=True), _constant_cv),
+    "time": MISFITS["time_spread"],
+    "group": MISFITS["group_spread"],
+    "subject": MISFITS["subject_spread"],
+    "student_t": heavy_tails,
+    "ar1": lambda design, hours: _departing(design, half_life=hours),
+}
+"""Misfits that one candidate cures exactly, by its name."""
+
+
 def scenario(design: str, misfit: str, size: float | None = None) -> Scenario:
     """A misfit in a design, at the benchmark's size unless another is given."""
     if misfit == CORRECT:
         return _departing(DESIGNS[design])
+    if misfit in CAUSES:
+        return CAUSES[misfit](DESIGNS[design], CAUSE_SIZES[misfit][design] if size is None else size)
     return MISFITS[misfit](DESIGNS[design], SIZES[misfit][design] if size is None else size)
 
 

@@ -69,6 +69,8 @@ class Truth:
     """The SD between subjects of the logarithm of the residual SD."""
     autocorrelation: float = 0.0
     """The correlation of a subject's consecutive errors."""
+    half_life: float = 0.0
+    """Or the time over which that correlation halves."""
 
 
 def simulate(truth: Truth, samples: Samples, limit: float | None, rng: np.random.Generator) -> Observations:
@@ -94,9 +96,11 @@ def simulate_replicates(truth: Truth, samples: Samples, replicates: int, rng: np
 def _unit_errors(truth: Truth, samples: Samples, replicates: int, rng: np.random.Generator) -> Floats:
     shape, t_df, carried = (replicates, len(samples.time)), truth.model.error.t_df, truth.autocorrelation
     errors = rng.standard_t(t_df, shape) if t_df else rng.standard_normal(shape)
-    if carried:
+    if carried or truth.half_life:
         for rows in samples.blocks():
             for earlier, later in zip(rows.T[:-1], rows.T[1:], strict=True):
+                if truth.half_life:
+                    carried = 0.5 ** ((samples.time[later] - samples.time[earlier]) / truth.half_life)
                 errors[:, later] = carried * errors[:, earlier] + np.sqrt(1 - carried**2) * errors[:, later]
     return errors
 

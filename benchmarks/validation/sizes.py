@@ -73,3 +73,17 @@ SIZES: dict[str, dict[str, float]] = {
     "autocorrelation": {"rich": 0.5, "two_compartments": 0.6, "log_additive": 0.7},
     "heavy_tails": {"rich": 3.0, "six_times": 3.0, "troughs": 3.0},
 }
+
+CAUSE_SIZES: dict[str, dict[str, float]] = {
+    "additive": {"troughs": 0.1, "six_times": 0.05},
+    "proportional": {"troughs": 0.15, "three_times": 0.15},
+    "combined": {"rich": 0.02, "scattered": 0.07, "two_compartments": 0.025},
+    "power": {"rich": 0.25, "scattered": 0.4, "two_compartments": 0.25},
+    "transform": {"rich": 0.27, "troughs": 0.35, "three_times": 0.4},
+    "time": {"rich": 1.7, "six_times": 2.5, "troughs": 1.8},
+    "group": {"rich": 1.6, "three_times": 2.2, "log_additive": 1.9},
+    "subject": {"rich": 0.35, "six_times": 0.55, "troughs": 0.5},
+    "student_t": {"rich": 3.0, "six_times": 3.0, "troughs": 3.0},
+    "ar1": {"rich": 2.0, "two_compartments": 3.0, "troughs": 300.0},
+}
+"""Each gives its own candidate a median gain of about 30 or more."""

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from ruvcheck.app.api import diagnose, load
     from ruvcheck.app.batches.coordinator import batch
     from ruvcheck.app.comparison.judging import compare
+    from ruvcheck.app.refitting import refit
     from ruvcheck.core.error_model import ErrorModel
     from ruvcheck.programs.python.compartments import Compartments
     from ruvcheck.programs.python.user import Model
     from ruvcheck.report.batch_result import Batch
     from ruvcheck.report.comparison_result import Comparison
+    from ruvcheck.report.refit_result import Refit
     from ruvcheck.report.result import EndpointResult, Result
 
 # Loaded on first use, so that the command starts without what it does not need.
@@ -25,11 +27,13 @@ _HOMES = {
     "EndpointResult": "report.result",
     "ErrorModel": "core.error_model",
     "Model": "programs.python.user",
+    "Refit": "report.refit_result",
     "Result": "report.result",
     "batch": "app.batches.coordinator",
     "compare": "app.comparison.judging",
     "diagnose": "app.api",
     "load": "app.api",
+    "refit": "app.refitting",
 }
 __all__ = [
     "Batch",
@@ -39,12 +43,14 @@ __all__ = [
     "ErrorModel",
     "InputError",
     "Model",
+    "Refit",
     "Result",
     "__version__",
     "batch",
     "compare",
     "diagnose",
     "load",
+    "refit",
 ]
 
 

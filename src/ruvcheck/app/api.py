@@ -1,33 +1,21 @@
 """From a source to a result."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, fields, replace
+from dataclasses import fields
 from difflib import get_close_matches
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ruvcheck.app.judging import judge
 from ruvcheck.app.sources import read_study
-from ruvcheck.checks.assess import assess
 from ruvcheck.core import storage
 from ruvcheck.core.errors import InputError
-from ruvcheck.core.records import Input
 from ruvcheck.core.settings import Settings
-from ruvcheck.core.study import Study
-from ruvcheck.core.version import __version__
-from ruvcheck.inference.replay import Simulation, default_replicates, replay
 from ruvcheck.report.result import Result
-from ruvcheck.report.wording.endpoint import in_words
 from ruvcheck.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     from ruvcheck.programs.python.user import Model
-
 
 
 def diagnose(

@@ -61,9 +61,9 @@ def judge_each(study: Study, each: list[Settings], command: str, progress: Progr
         digests = beside.map(_digest, study.inputs)
         evidence = _gathered(study, settings, progress)
         first = evidence.assessed(settings)
-        if any(1 / tuning.NEAR < part.closest < tuning.NEAR for part in first):
-            if more := _with_more_replicates(evidence, settings, progress):
-                evidence, first = more, more.assessed(settings)
+        in_doubt = any(1 / tuning.NEAR < part.closest < tuning.NEAR for part in first)
+        if in_doubt and (more := _with_more_replicates(evidence, settings, progress)):
+            evidence, first = more, more.assessed(settings)
         worded = [tuple(map(in_words, parts)) for parts in (first, *map(evidence.assessed, each[1:]))]
     result = Result(
         name=study.name,
@@ -99,13 +99,21 @@ def _gathered(study: Study, settings: Settings, progress: Progress | None) -> _E
     return _Evidence(study, simulation, {name: Ranking(study, name, settings) for name in modelled})
 
 
-def _with_more_replicates(evidence: _Evidence, settings: Settings, progress: Progress | None) -> _Evidence | None:
+def _with_more_replicates(
+    evidence: _Evidence, settings: Settings, progress: Progress | None
+) -> _Evidence | None:
     """So that a verdict near a threshold does not hang on the seed."""
     model, first = evidence.study.model, evidence.simulation
     if model is None or first is None:
         return None
-    count = 0 if settings.replicates else int(np.clip(tuning.MORE_REPLICATES - len(first.z), 0, 3 * len(first.z)))
-    more = first.joined(replay(model, evidence.study.eta, count, [settings.seed, 2], progress)) if count else first
+    count = (
+        0 if settings.replicates else int(np.clip(tuning.MORE_REPLICATES - len(first.z), 0, 3 * len(first.z)))
+    )
+    more = (
+        first.joined(replay(model, evidence.study.eta, count, [settings.seed, 2], progress))
+        if count
+        else first
+    )
     return evidence._replace(simulation=replace(more, effort=tuning.MORE_STUDIES))
 
 

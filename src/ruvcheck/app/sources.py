@@ -18,19 +18,21 @@ if TYPE_CHECKING:
     from ruvcheck.programs.python.user import Model
 
 
-def read_study(source: Any, options: ReadOptions, model: "Model | None" = None) -> Study:
+def read_study(
+    source: Any, options: ReadOptions, model: "Model | None" = None, to_refit: bool = False
+) -> Study:
     with np.errstate(all="ignore"):
-        return _read(source, options) if model is None else _read_with_model(source, options, model)
+        return _read(source, options, to_refit) if model is None else _read_with_model(source, options, model)
 
 
-def _read(source: Any, options: ReadOptions) -> Study:
+def _read(source: Any, options: ReadOptions, to_refit: bool) -> Study:
     if isinstance(source, (str, PathLike)):
         from ruvcheck.programs.nonmem.outputs.locate import find_run
 
         if run := find_run(Path(source)):
             from ruvcheck.programs.nonmem.run import read_run
 
-            return read_run(run, options)
+            return read_run(run, options, to_refit)
     return fits.read(source, options)
 
 

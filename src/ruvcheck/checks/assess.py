@@ -14,6 +14,7 @@ from ruvcheck.checks.cautions.selection import judge_sampling
 from ruvcheck.checks.cautions.weighting import judge_weighting
 from ruvcheck.checks.conclusion import conclude
 from ruvcheck.checks.findings.beyond_strata import judge_patterns
+from ruvcheck.checks.findings.causes import CodeWriter, judge_candidates
 from ruvcheck.checks.findings.in_strata import judge_strata
 from ruvcheck.checks.findings.splits import judge_groups, judge_time
 from ruvcheck.checks.findings.verdicts import weighted_verdicts
@@ -22,7 +23,6 @@ from ruvcheck.checks.observed import Observed
 from ruvcheck.checks.partition import Planned
 from ruvcheck.checks.references.choice import choose
 from ruvcheck.checks.suggestion import from_candidates, screen
-from ruvcheck.checks.findings.causes import CodeWriter, judge_candidates
 from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.assessment import Assessment, Fact
@@ -86,7 +86,9 @@ def assess(
         by_quantiles=case.reference.by_quantiles,
         has_variance=case.reference.has_variance,
         off_scale=case.reference.off_scale,
-        conclusion=conclude(case, overall, strata, ledger, candidates, choice.withheld, bool(no_replay)),
+        conclusion=conclude(
+            case, overall, strata, ledger, candidates, periods, choice.withheld, bool(no_replay)
+        ),
         findings=tuple(findings),
         cautions=tuple(ledger.cautions),
         checks=tuple(ledger.checks),

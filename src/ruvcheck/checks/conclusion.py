@@ -5,9 +5,16 @@ import math
 from ruvcheck.checks.case import Case, Ledger
 from ruvcheck.core import tuning
 from ruvcheck.core.assessment import Conclusion, Fact
-from ruvcheck.core.records import ALARMS, SPREAD_KINDS, Contender, Group, Stratum
+from ruvcheck.core.records import ALARMS, SPREAD_KINDS, Contender, Group, Period, Stratum
 
-_PATTERNS = ("group_variance", "time_variance", "subject_variance", "autocorrelation", "heavy_tails", "skewness")
+_PATTERNS = (
+    "group_variance",
+    "time_variance",
+    "subject_variance",
+    "autocorrelation",
+    "heavy_tails",
+    "skewness",
+)
 
 
 def conclude(
@@ -16,12 +23,13 @@ def conclude(
     strata: tuple[Stratum, ...],
     ledger: Ledger,
     candidates: tuple[Contender, ...],
+    periods: tuple[Period, ...],
     withheld: Fact | None,
     replay_failed: bool,
 ) -> Conclusion:
     kinds, warned = {finding.kind for finding in ledger.findings}, {c.kind for c in ledger.cautions}
     if kinds and candidates:
-        return _with_candidates(case, ledger.findings, warned, candidates)
+        return _with_candidates(case, ledger.findings, warned, candidates, periods)
     structural = _offset_dominates(ledger.findings, strata)
     patterns = tuple(kind for kind in _PATTERNS if kind in kinds)
     steps = _steps(kinds, warned, patterns, structural)
@@ -33,8 +41,14 @@ def conclude(
     return Conclusion(status, (_without_finding(case, overall, strata),), (), steps, _allowed(strata))
 
 
-def _with_candidates(case: Case, findings: list[Fact], warned: set[str], candidates: tuple[Contender, ...]) -> Conclusion:
-    """The best supported candidate leads. What it does not explain follows, and an offset there comes first."""
+def _with_candidates(
+    case: Case,
+    findings: list[Fact],
+    warned: set[str],
+    candidates: tuple[Contender, ...],
+    periods: tuple[Period, ...],
+) -> Conclusion:
+    """The best supported candidate leads, but an offset that it does not explain is looked at first."""
     lead = candidates[0] if candidates[0].supported else None
     left = [finding for finding in findings if not lead or finding.kind not in lead.explains]
     kinds = {finding.kind for finding in left}
@@ -42,12 +56,13 @@ def _with_candidates(case: Case, findings: list[Fact], warned: set[str], candida
     steps += ["structure_first"] * ("mean_offset" in kinds)
     points = _faults(case, left, "mean_offset" in kinds)
     if lead:
-        shown = [finding for finding in findings if finding.kind in lead.explains and finding.marked]
-        points = (Fact.of("cause", shown=shown), *points)
+        points = (Fact.of("cause", shown=[f for f in findings if lead.is_shown_by(f, periods)]), *points)
         steps += ["cure", *["in_disguise"] * (lead.name in ("time", "ar1") and "mean_offset" not in kinds)]
     curable = {kind for candidate in candidates for kind in candidate.explains} | {"mean_offset"}
     steps += ["no_cure"] * bool(kinds - curable) + ["refit"] * bool(lead)
-    return Conclusion("findings", points, tuple(kind for kind in _PATTERNS if kind in kinds), tuple(steps), None)
+    return Conclusion(
+        "findings", points, tuple(kind for kind in _PATTERNS if kind in kinds), tuple(steps), None
+    )
 
 
 def _mending(kinds: set[str], warned: set[str]) -> list[str]:

@@ -59,7 +59,9 @@ def screen(case: Case, overall: Group, findings: list[Fact], write_code: CodeWri
         best = replace(fits[2], error=with_both_terms(fits[2].error, size[usable]))
     elif undecidable:
         best, other = other, best
-    cure = Cure(form=best.error.form, values={term: getattr(best.error, term) for term in TERMS[best.error.form]})
+    cure = Cure(
+        form=best.error.form, values={term: getattr(best.error, term) for term in TERMS[best.error.form]}
+    )
     shrunken = case.reference.traits.excess_only
     suggestion = Suggestion(
         **vars(_candidate(best.error)),

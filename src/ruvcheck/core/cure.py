@@ -9,7 +9,7 @@ from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.transforms import Transform
 
 FORM_TERMS = {**TERMS, "constant": ("sd",)}
-_BOUNDS = {"power": (-math.inf, math.inf), "lambda": (-math.inf, math.inf), "t_df": (2.0, 500.0)}
+_BOUNDS = {"power": (-math.inf, math.inf), "lambda": (-math.inf, math.inf), "t_df": (2.1, 500.0)}
 
 
 def bounds_of(term: str) -> tuple[float, float]:

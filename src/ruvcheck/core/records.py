@@ -3,7 +3,11 @@
 Checks leave the sentences empty, and `report/wording/` fills them in.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ruvcheck.core.assessment import Fact
 
 SPREAD_KINDS = ("variance_underestimated", "variance_overestimated", "variance_trend")
 MAIN_KINDS = (*SPREAD_KINDS, "mean_offset")
@@ -265,13 +269,23 @@ class Contender:
     """The clock of a cut in time, or the column of the groups."""
     low_ratio: float = 1.0
     high_ratio: float = 1.0
-    """Of a form or a transform: its variance over the present one, in the lowest and the highest tenth of IPRED."""
+    """Of a form or a transform: its variance over the present one, in the outer tenths of IPRED."""
     explains: tuple[str, ...] = ()
     """Kinds of finding."""
     label: str = ""
     estimates: str = ""
     code: dict[str, str]
     """Text to paste, for each program that can express it."""
+
+    def is_shown_by(self, finding: "Remark | Fact", periods: tuple[Period, ...]) -> bool:
+        """Whether a finding that it explains lies where it changes the model."""
+        if not finding.marked or finding.kind not in self.explains:
+            return False
+        if self.form:
+            return finding.kind in SPREAD_KINDS
+        if self.name == "time":
+            return finding.period is not None and periods[finding.period].median < self.parameters["cut"]
+        return self.name == "group" and finding.group is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -315,3 +329,47 @@ class Change:
     remaining: tuple[Remark, ...]
     """As the later run has them."""
     new: tuple[Remark, ...]
+    objective_change: float | None = None
+    """From the first run's objective function, for all endpoints together, where the two are comparable."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """A candidate with all parameters estimated again. Without a `candidate`, it could not be tried."""
+
+    name: str
+    endpoint: str
+    objective: float | None = None
+    fall: float | None = None
+    """In the objective function, from that of the step's starting model."""
+    gain: float | None = None
+    """In the marginal −2 log-likelihood, which decides."""
+    converged: bool = False
+    supported: bool = False
+    laplace: bool = False
+    parameters: dict[str, float] = field(default_factory=dict)
+    """Its own terms, and then the model's other estimates."""
+    candidate: Contender | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    objective: float
+    """Of its starting model."""
+    candidates: tuple[Attempt, ...]
+    chosen: str | None
+    endpoint: str | None
+    by_objective: str | None
+    """What the falls in the objective function alone would have chosen."""
+
+    def chose(self, attempt: Attempt) -> bool:
+        return (attempt.name, attempt.endpoint) == (self.chosen, self.endpoint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinalModel:
+    objective: float
+    converged: bool
+    parameters: dict[str, float]
+    code: dict[str, dict[str, str]]
+    """For each endpoint that has changed: its error model as text to paste, by program."""

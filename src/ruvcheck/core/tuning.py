@@ -70,8 +70,10 @@ CANDIDATE_LEVELS = {
     "ar1": 0.002,
 }
 """Of each candidate's test. They overlap with each other, and with the tests in the strata."""
+PER_PARAMETER = 3.84
+"""What a parameter must gain to rank higher. At 2, a true simple form lost a third of its contests."""
 RARER = {"power": 2.0, "transform": 2.0}
-"""What these must gain on a combined model to rank above it, as they mimic it and are the truth less often."""
+"""What these must gain on a combined model to rank above it: they mimic it, and are the truth less often."""
 DRAWS = (48, 192, 576)
 """For each subject: for all candidates, for those in contention, and for those too close to call."""
 THIN = 0.7
@@ -85,9 +87,8 @@ CENTRED_ERRORS = 2.0
 CHANGED_ROWS = 0.02
 """The share of rows whose variance a form must change beyond the margin."""
 
-# The suggestion, in units of the objective function.
+# The suggestion without a model, in units of the objective function.
 PER_TERM = 2.0
 """What a second term must gain, as in AIC."""
 POWER_LEAD = 6.0
-"""What a power model must gain on a combined one at fixed predictions. Simulated, with a missing additive
-term."""
+"""What a power model must gain on a combined one. Simulated, with a missing additive term."""

@@ -106,7 +106,7 @@ class Engine:
 
         records = len(subjects) * len(schedule.records) / schedule.n_subjects
         worth = int(records * _MICROSECONDS_PER_RECORD[self.system.solver] / _MICROSECONDS_PER_SHARE)
-        shares = 1 if settings.get("chained") else max(1, min(4 * _threads(), worth))
+        shares = 1 if settings.get("chained") else max(1, min(4 * threads(), worth))
         edges = np.linspace(0, len(subjects), shares + 1).astype(int)
         # Machine code cannot be interrupted, so this thread only waits. Windows needs the timeout for that.
         try:
@@ -120,7 +120,7 @@ class Engine:
         return results
 
 
-def _threads() -> int:
+def threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MAX_THREADS)
 
@@ -128,4 +128,4 @@ def _threads() -> int:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(_threads(), f"ruvcheck-{process}")
+    return ThreadPoolExecutor(threads(), f"ruvcheck-{process}")

@@ -71,7 +71,7 @@ def fit(start: Estimate, parts: Mapping[str, Part], tick: Callable[[], None] = l
 
 def _descend(start: Estimate, parts: Mapping[str, Part], tick: Callable[[], None]) -> Estimate:
     plain, covariance = start.plain, Covariance(start.plain)
-    free = _in_use(start, parts)
+    free = in_use(start)
     ends = np.cumsum([len(free), len(covariance), *(len(cure.values) for cure in start.cures.values())])
 
     def at(x: Floats) -> tuple[PopulationModel, Cures]:
@@ -105,7 +105,7 @@ def _step(model: PopulationModel) -> float:
     return float(np.clip(model.precision**0.25 / 3, 1e-4, 3e-3))
 
 
-def _in_use(start: Estimate, parts: Mapping[str, Part]) -> list[int]:
+def in_use(start: Estimate) -> list[int]:
     """The estimated parameters, less those of an error model that a cure has replaced."""
     estimated = [index for index, parameter in enumerate(start.plain.parameters) if parameter.estimated]
     if not any(cure.form for cure in start.cures.values()):

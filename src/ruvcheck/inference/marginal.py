@@ -173,7 +173,9 @@ class Marginal:
         count, reach = len(terms), np.repeat(_REACH, len(self.u))
 
         def trial(x: Floats, _: Optimum | None = None) -> Optimum:
-            return self.at(moved_cure(cure, terms, x[:count]), reach * np.tanh(np.arctanh(start / reach) + x[count:] / 2))
+            return self.at(
+                moved_cure(cure, terms, x[:count]), reach * np.tanh(np.arctanh(start / reach) + x[count:] / 2)
+            )
 
         def slopes(x: Floats, here: Optimum) -> Floats:
             each = []

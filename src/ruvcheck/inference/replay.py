@@ -1,7 +1,7 @@
 """Simulate the study from its fitted model, and find each subject's mode again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,12 +42,11 @@ class Simulation:
         return len(self.z) * self.scores.shape[-1]
 
     def joined(self, other: "Simulation") -> "Simulation":
-        return replace(
-            self,
-            **{name: np.vstack([getattr(self, name), getattr(other, name)]) for name in ("y", "z", "f", "sd")},
-            scores=np.concatenate([self.scores, other.scores[:, 1:]], axis=1),
-            unconverged=self.unconverged + other.unconverged,
+        y, z, f, sd = (
+            np.vstack([getattr(self, name), getattr(other, name)]) for name in ("y", "z", "f", "sd")
         )
+        scores = np.concatenate([self.scores, other.scores[:, 1:]], axis=1)
+        return Simulation(y, z, f, sd, scores, self.unconverged + other.unconverged, self.observed)
 
     def copies_of(self, endpoint: Endpoint, rows: Ints) -> Copies:
         kept = np.isfinite(self.z[:, rows])
@@ -65,7 +64,11 @@ def default_replicates(model: PopulationModel) -> int:
 
 
 def replay(
-    model: PopulationModel, eta: Floats | None, replicates: int, seed: int | list[int], progress: Progress | None
+    model: PopulationModel,
+    eta: Floats | None,
+    replicates: int,
+    seed: int | list[int],
+    progress: Progress | None,
 ) -> Simulation:
     model, rng = model.roughly(), np.random.default_rng(seed)
     subjects = model.subjects

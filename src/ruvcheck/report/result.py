@@ -51,6 +51,8 @@ class EndpointResult:
     scale: str
     """The transform's name, "none", or "logged" where DV and the predictions are logarithms already."""
     t_df: float | None
+    error_model: str | None = None
+    """The one that was judged, in words, where it is known."""
     stratified_by: str | None
     grouped_by: str | None
     overall: records.Group

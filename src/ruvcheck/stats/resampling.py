@@ -86,7 +86,9 @@ class Recombination(Jackknife):
     subject from counting as more evidence than one subject can be.
     """
 
-    def __init__(self, blocks: int, copies: int, scores: Floats | None, rng: np.random.Generator, effort: int = 1) -> None:
+    def __init__(
+        self, blocks: int, copies: int, scores: Floats | None, rng: np.random.Generator, effort: int = 1
+    ) -> None:
         """`scores`, of shape (parameters, copies, subjects), are those of the estimated parameters."""
         super().__init__(blocks)
         dealt = min(blocks, _BLOCKS)

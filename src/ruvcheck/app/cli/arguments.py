@@ -29,6 +29,7 @@ _OWN: dict[str, tuple[str | None, str]] = {
     "json": ("FILE", "write the result as JSON; - prints it and nothing else"),
     "csv": ("FILE", "write the table of runs as CSV"),
     "out": ("DIR", "folder for the study's table and its report (default: ruvcheck-demo)"),
+    "only": ("NAME,...", "try these candidates alone, or none to refit the run's own model"),
     "verbose": (None, "print everything, not just one screen"),
     "code": (None, "print the suggested error model as code to paste"),
     "fail_on_finding": (None, "exit with status 1 if there is a finding"),
@@ -59,6 +60,7 @@ _VERBS = {
     "check": _Verb(
         "ruvcheck PATH [options]            judge one fit\n"
         "       ruvcheck compare A B ...           runs of the same data, side by side\n"
+        "       ruvcheck refit RUN                 refit with each cure; write the next model\n"
         "       ruvcheck batch PATH ...            many runs, one table\n"
         "       ruvcheck demo                      a simulated study, start to finish",
         "Is the residual error model of a population PK/PD fit right, where is it\n"
@@ -81,6 +83,21 @@ _VERBS = {
         "compare takes two or more runs, as in ruvcheck compare run1.lst run2.lst",
         ("ruvcheck compare run1.lst run2.lst --html comparison.html",),
         {"fail_on_finding": "exit with status 1 if the last run has a finding"},
+    ),
+    "refit": _Verb(
+        "ruvcheck refit RUN [options]",
+        "Estimate all parameters again, add the best supported error model, and\n"
+        "repeat until none is left. RUN may be a control stream without results.\n"
+        "The candidates are additive, proportional, combined, power, transform,\n"
+        "time, group, subject, student_t and ar1.",
+        ("only", "out", "html", "json", "verbose", "fail_on_finding"),
+        range(1, 2),
+        "refit takes one run, as in ruvcheck refit run1.lst --out run2.mod",
+        ("ruvcheck refit run1.lst --out run2.mod", "ruvcheck refit run1.lst --only combined,student_t"),
+        {
+            "out": "write the final model as a whole file, ready to run",
+            "fail_on_finding": "exit with status 1 if the final model has a finding",
+        },
     ),
     "batch": _Verb(
         "ruvcheck batch PATH ... [options]",
@@ -164,6 +181,7 @@ def _parser(prog: str, verb: _Verb, reads: bool) -> tuple[_Parser, list[str]]:
     group = parser.add_argument_group("output and running")
     for name in verb.own:
         metavar, text = _OWN[name]
+        metavar = "FILE" if name == "out" and reads else metavar
         short = ["-v"] if name == "verbose" else []
         _add(group, [*short, flag(name)], verb.help.get(name, text), metavar, int if metavar == "N" else str)
     group.add_argument("-h", "--help", action="store_true", help="show this help")
@@ -204,7 +222,9 @@ def _with_negatives_joined(words: list[str]) -> list[str]:
 
 
 def _recorded(words: list[str]) -> Iterator[str]:
-    takes_value = {flag(name): bool(metavar) for name, (metavar, _) in _OWN.items()} | {"-v": False}
+    takes_value = {flag(name): bool(metavar) for name, (metavar, _) in _OWN.items() if name != "only"} | {
+        "-v": False
+    }
     remaining = iter(words)
     for word in remaining:
         if word.partition("=")[0] not in takes_value:

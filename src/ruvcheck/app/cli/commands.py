@@ -70,6 +70,26 @@ def compare(request: Request) -> int:
     return _status(request, bool(comparison.results[-1].findings))
 
 
+def refit(request: Request) -> int:
+    from ruvcheck.app.refitting import refit_source
+    from ruvcheck.core.storage import as_json
+    from ruvcheck.report.terminal.refitted import refitted
+
+    files = _files(request) | ({"out": request.own.out} if request.own.out else {})
+    output.check_outputs(files.values(), request.paths)
+    with console.progress("Refitting") as progress:
+        done = refit_source(request.paths[0], request.own.only, request.options, request.command, progress)
+    # Shown first, so that long work is not lost to a file that cannot be written.
+    if request.own.json != "-":
+        _show(refitted(done, console.screen(), request.own.verbose), [])
+    done.write(**files)
+    if request.own.json == "-":
+        console.emit([as_json(done.to_dict())])
+    elif files:
+        console.show(console.screen().safe(*_wrote(files)))
+    return _status(request, bool(done.after.findings))
+
+
 def batch(request: Request) -> int:
     from ruvcheck.app.batches import coordinator
     from ruvcheck.report.terminal.overview import overview
@@ -119,4 +139,4 @@ def _status(request: Request, found: bool) -> int:
     return int(bool(request.own.fail_on_finding) and found)
 
 
-COMMANDS = {"check": check, "compare": compare, "batch": batch, "demo": demo}
+COMMANDS = {"check": check, "compare": compare, "refit": refit, "batch": batch, "demo": demo}

@@ -1,15 +1,20 @@
 """What became of one run's findings in another run, on the same strata."""
 
 import math
+from dataclasses import replace
 
+from ruvcheck.app.comparison.objectives import Difference
 from ruvcheck.core.prose import counted, listed
 from ruvcheck.core.records import Change, Group, Remark
 from ruvcheck.report.result import EndpointResult
+from ruvcheck.report.wording.candidates import gain
 
 _STILL_AS_LARGE = 0.75
 
 
-def change_between(before: EndpointResult, after: EndpointResult, run: str) -> Change:
+def change_between(
+    before: EndpointResult, after: EndpointResult, run: str, difference: Difference | None
+) -> Change:
     remaining = tuple(f for f in after.findings if any(_same(f, old) for old in before.findings))
     gone = [old for old in before.findings if not any(_same(f, old) for f in after.findings)]
     cured = tuple(old for old in gone if _can_show(before, after, old) and _shrank(before, after, old))
@@ -34,11 +39,53 @@ def change_between(before: EndpointResult, after: EndpointResult, run: str) -> C
     return Change(
         endpoint=before.name,
         run=run,
-        message=message,
+        message=f"{message} {_objective(difference)}" if difference else message,
+        objective_change=difference.change if difference else None,
         cured=cured,
         unsettled=unsettled,
         remaining=remaining,
         new=new,
+    )
+
+
+def _objective(difference: Difference) -> str:
+    change, added = difference
+    text = f"Its objective function is {gain(abs(change))} {'lower' if change < 0 else 'higher'}"
+    if added:
+        text += f", with {counted(abs(added), 'parameter')} {'more' if added > 0 else 'fewer'}"
+    return f"{text}." if difference.separates else f"{text}: these data cannot separate the two models."
+
+
+def on_shared_strata(alone: EndpointResult, shared: EndpointResult) -> EndpointResult:
+    """The verdict that a run has alone, with the tables of other strata. Those mark only what both show."""
+    if alone is shared or alone.reference != shared.reference:
+        return shared
+    here = [
+        f for f in shared.findings if f.stratum is not None and any(_near(f, own) for own in alone.findings)
+    ]
+    elsewhere = [
+        own if own.stratum is None else replace(own, stratum=None, marked=False)
+        for own in alone.findings
+        if not any(_near(finding, own) for finding in here)
+    ]
+    same = (
+        "status",
+        "verdict",
+        "next_steps",
+        "structure_first",
+        "candidates",
+        "suggestion",
+        "allowed",
+        "checks",
+    )
+    return replace(shared, findings=(*here, *elsewhere), **{name: getattr(alone, name) for name in same})
+
+
+def _near(one: Remark, other: Remark) -> bool:
+    return (
+        one.kind == other.kind
+        and None not in (one.stratum, other.stratum)
+        and abs((one.stratum or 0) - (other.stratum or 0)) < 2
     )
 
 
@@ -67,6 +114,8 @@ def _can_show(before: EndpointResult, after: EndpointResult, finding: Remark) ->
 def _shrank(before: EndpointResult, after: EndpointResult, finding: Remark) -> bool:
     """Losing significance is no cure."""
     of_spread = finding.kind.endswith("estimated")
+    if not finding.marked:
+        return True
     if not of_spread and (finding.kind != "mean_offset" or finding.stratum is None):
         return True
     summaries = [_group(run, finding).observation for run in (before, after)]

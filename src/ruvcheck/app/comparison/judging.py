@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ruvcheck.app import api
-from ruvcheck.app.comparison.changes import change_between
+from ruvcheck.app.comparison.changes import change_between, on_shared_strata
+from ruvcheck.app.comparison.objectives import difference_between
 from ruvcheck.app.comparison.pairing import Match, pair_endpoints
+from ruvcheck.app.judging import judge_each
 from ruvcheck.core.errors import InputError
 from ruvcheck.core.prose import counted, listed
 from ruvcheck.core.settings import Settings
@@ -64,12 +66,25 @@ def compare_sources(
     each = zip(sources, models or [None] * len(sources), strict=True)
     studies = [api.read_study(source, reading, model) for source, model in each]
     labels = _distinct([str(name) for name in names] if names else _names_of(sources, studies))
+    return compare_studies(labels, studies, settings, command, progress)
+
+
+def compare_studies(
+    labels: list[str],
+    studies: list[Study],
+    settings: Settings,
+    command: str,
+    progress: Callable[[float], None] | None,
+) -> Comparison:
     runs = _Runs(labels, studies, _paired(labels, studies), command, progress)
     results, notes = runs.judged(settings)
+    differences = [
+        difference_between(studies[0], *later) for later in zip(studies[1:], runs.pairs[1:], strict=True)
+    ]
     changes = tuple(
-        change_between(before, result.endpoints[index], name)
+        change_between(before, result.endpoints[index], name, None if index else difference)
         for index, before in enumerate(results[0].endpoints)
-        for name, result in zip(labels[1:], results[1:], strict=True)
+        for name, result, difference in zip(labels[1:], results[1:], differences, strict=True)
     )
     return Comparison(
         names=tuple(labels),
@@ -155,19 +170,26 @@ class _Runs:
         results = [first]
         for index, pair in enumerate(self.pairs[1:], 1):
             edges = {pair[e.name].name: _edges(e, pair[e.name]) for e in first.endpoints}
-            results.append(self._judge(index, replace(settings, strata=None, edges=edges, stratify_by=axis)))
+            results.append(
+                self._judge(index, settings, replace(settings, strata=None, edges=edges, stratify_by=axis))
+            )
         return results
 
-    def _judge(self, index: int, settings: Settings) -> Result:
+    def _judge(self, index: int, *settings: Settings) -> Result:
+        """Under the first settings, as it would be alone; and shown on the strata of the last."""
+
         def progress(share: float) -> None:
             if self.progress:
                 self.progress((index + share) / len(self.studies))
 
-        result = api.judge(self.studies[index], settings, self.command, progress)
+        results = judge_each(self.studies[index], list(settings), self.command, progress)
         shared = (
-            replace(result.endpoint(match.name), name=name) for name, match in self.pairs[index].items()
+            replace(
+                on_shared_strata(results[0].endpoint(match.name), results[-1].endpoint(match.name)), name=name
+            )
+            for name, match in self.pairs[index].items()
         )
-        return replace(result, endpoints=tuple(shared))
+        return replace(results[0], endpoints=tuple(shared))
 
     def notes_on_data(self, results: list[Result]) -> list[str]:
         notes = []

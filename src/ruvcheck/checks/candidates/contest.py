@@ -41,8 +41,8 @@ class Score(NamedTuple):
 
     @property
     def merit(self) -> float:
-        """The gain, less AIC's price for each parameter and for the search."""
-        price = 2 * self.proposal.df + 2 * math.log(self.proposal.tries)
+        """The gain, less a price for each parameter and for the search."""
+        price = tuning.PER_PARAMETER * self.proposal.df + 2 * math.log(self.proposal.tries)
         return self.gain - price - tuning.RARER.get(self.proposal.name, 0.0)
 
     @property

@@ -19,7 +19,10 @@ from ruvcheck.core.study import Study
 from ruvcheck.inference.cured import SIZE
 
 NAMES = tuple(tuning.CANDIDATE_LEVELS)
-_RIVALS = {**{kind: (name,) for name, kind in KINDS.items()}, "skewness": ("transform",)}
+_RIVALS: dict[str, tuple[str, ...]] = {
+    **{kind: (name,) for name, kind in KINDS.items()},
+    "skewness": ("transform",),
+}
 _RIVALS |= dict.fromkeys(SPREAD_KINDS, tuple(FORMS))
 """The candidates that each kind of finding calls for."""
 

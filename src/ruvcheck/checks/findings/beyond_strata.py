@@ -12,7 +12,6 @@ from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.assessment import Fact
 from ruvcheck.core.distributions import poisson_tail, residual_quantile, t_tail
-from ruvcheck.core.records import Interval
 from ruvcheck.stats import patterns
 from ruvcheck.stats.patterns import Centred
 from ruvcheck.stats.resampling import Test
@@ -58,15 +57,6 @@ def _excess(test: Test, margin: float) -> Evidence:
     return replace(evidence, p=test.p_high).untested(~evidence.rising)
 
 
-def _correlation(test: Test) -> Interval:
-    value, reach = float(test.observed[0]), float(test.reach[0])
-    return (
-        Interval(value, max(value - reach, min(value, -1)), min(value + reach, max(value, 1)))
-        if math.isfinite(reach)
-        else Interval(value, None, None)
-    )
-
-
 def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | None, ledger: Ledger) -> float:
     """Returns the correlation beyond the reference, or 0 where it cannot be told."""
     name, reference = "autocorrelation", case.reference
@@ -89,7 +79,7 @@ def _autocorrelation(case: Case, centred: Centred, order: np.ndarray | slice | N
     test = reference.resampler.test(values, subjects, least_se=totals[0, :, 0] ** -0.5)
     # Fitted effects pull the correlation below 0, by an amount that only replay can tell exactly.
     evidence = (_excess if reference.traits.shrunken else difference)(test, case.limits.autocorrelation)
-    measured = Fact.of("autocorrelation", correlation=_correlation(test), expected=test.centre[0])
+    measured = Fact.of("autocorrelation", correlation=test.observed[0], expected=test.centre[0])
     _note(case, ledger, name, measured, evidence, values)
     return float(np.nan_to_num(test.gap[0]))
 

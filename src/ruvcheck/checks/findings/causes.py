@@ -31,7 +31,11 @@ def judge_candidates(
     seen, added = {finding.kind for finding in ledger.findings}, []
     for place, entry in enumerate(ranking.entries):
         if entry.supported and not seen & entry.own_kinds:
-            added.append(Fact.of(entry.size.kind, marked=False, candidate=place, rising=entry.size.high > entry.size.low))
+            added.append(
+                Fact.of(
+                    entry.size.kind, marked=False, candidate=place, rising=entry.size.high > entry.size.low
+                )
+            )
             seen.add(entry.size.kind)
     ledger.weigh(np.array([entry.shortfall for entry in ranking.entries if entry.size.matters]))
     least = min(entry.p for entry in ranking.entries)
@@ -49,7 +53,9 @@ def judge_candidates(
     return tuple(records)
 
 
-def _lead_explains(case: Case, ranking: "Ranking", kind: str, periods: tuple[Period, ...], ledger: Ledger) -> bool:
+def _lead_explains(
+    case: Case, ranking: "Ranking", kind: str, periods: tuple[Period, ...], ledger: Ledger
+) -> bool:
     if kind != "mean_offset":
         return ranking.lead_explains(kind)
     if ranking.entries[0].name in _MAY_HIDE_OFFSETS:

@@ -115,7 +115,9 @@ class Verdicts:
 
     def shortfalls(self) -> Floats:
         strata = (None, 0) if len(self.merging) > 1 else (None,)
-        keys: list[Key] = [(kind, at, 0) for kind in ("mean_offset", "variance_underestimated") for at in strata]
+        keys: list[Key] = [
+            (kind, at, 0) for kind in ("mean_offset", "variance_underestimated") for at in strata
+        ]
         keys += [("variance_trend", None, 0)] * (self.trend is not None)
         return np.concatenate([self.behind(key)[0].shortfall(self._level(key)) for key in keys])
 

@@ -41,7 +41,7 @@ class Evidence:
         return (self.low > 1) | (self.high < 1)
 
     def shortfall(self, level: float) -> Floats:
-        """Under 1 where there is a finding. Within a factor of NEAR, other replicates might decide otherwise."""
+        """Under 1 where there is a finding. Near 1, other replicates might decide otherwise."""
         by_size = tuning.NEAR ** np.clip(-self.clearance / tuning.NEAR_ERRORS, -20, 20)
         return np.nan_to_num(np.maximum(self.p / level, by_size), nan=np.inf)
 

@@ -75,7 +75,11 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
             (sample, moved), scores = at_better_modes(sample, observed, simulation), simulation.scores
             notes += moved
         resampler = Recombination(
-            sample.blocks, sample.copies, scores, np.random.default_rng([settings.seed, 1]), simulation.effort if simulation else 1
+            sample.blocks,
+            sample.copies,
+            scores,
+            np.random.default_rng([settings.seed, 1]),
+            simulation.effort if simulation else 1,
         )
     withheld = _withheld(traits, observed, checked, settings)
     linearised = traits.unshrunk and endpoint.residual == "cwres"

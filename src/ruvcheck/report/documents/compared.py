@@ -30,7 +30,14 @@ _UNSETTLED = (
 
 
 def describe(comparison: Comparison, in_full: bool = True) -> Report:
-    blocks: list[Block] = []
+    blocks = [
+        *endpoints(comparison),
+        *(compose.provenance(comparison.results, comparison.names) if in_full else ()),
+    ]
+    return Report.of("Residual error models compared", " · ".join(comparison.names), blocks)
+
+
+def endpoints(comparison: Comparison) -> Iterator[Block]:
     for sheet in sheets(comparison.results[0].endpoints):
         name = sheet.endpoint.name
         runs = {
@@ -38,10 +45,7 @@ def describe(comparison: Comparison, in_full: bool = True) -> Report:
             for run, result in zip(comparison.names, comparison.results, strict=True)
         }
         changes = [change for change in comparison.changes if change.endpoint == name]
-        blocks += compose.part_of(sheet, _endpoint(sheet, runs, changes, comparison.notes))
-    if in_full:
-        blocks += compose.provenance(comparison.results, comparison.names)
-    return Report.of("Residual error models compared", " · ".join(comparison.names), blocks)
+        yield from compose.part_of(sheet, _endpoint(sheet, runs, changes, comparison.notes))
 
 
 def _endpoint(sheet: Sheet, runs: Runs, changes: list[Change], notes: Sequence[str]) -> Iterator[Block]:
@@ -54,6 +58,7 @@ def _endpoint(sheet: Sheet, runs: Runs, changes: list[Change], notes: Sequence[s
     rows: list[tabular.Row] = [
         {
             "Run": f"{number}: {name}",
+            "Error model": run.error_model or "",
             "Reference": run.reference,
             "Outcome": Cell(STATUS[run.status], run.status == "findings"),
             "Verdict": " ".join(filter(None, [run.verdict, run.allowed])),
@@ -61,7 +66,9 @@ def _endpoint(sheet: Sheet, runs: Runs, changes: list[Change], notes: Sequence[s
         for number, (name, run) in enumerate(runs.items(), 1)
     ]
     yield tabular.table(
-        "The verdict on each run", {"Run": "l", "Reference": "l", "Outcome": "l", "Verdict": "t"}, rows
+        "The verdict on each run",
+        {"Run": "l", "Error model": "t", "Reference": "l", "Outcome": "l", "Verdict": "t"},
+        rows,
     )
     for change in changes:
         yield from _change(change, runs[change.run])

@@ -49,8 +49,8 @@ def paragraph(result: Result, endpoint: EndpointResult) -> str:
     if endpoint.candidates:
         sentences.append(
             f"{counted(len(endpoint.candidates), 'other error model')} were compared with it on the marginal "
-            "likelihood, by importance sampling, with the error parameters and the means and variances of the "
-            "random effects estimated again and the other parameters held."
+            "likelihood, by importance sampling, with the error parameters and the means and variances of "
+            "the random effects estimated again and the other parameters held."
         )
     elif endpoint.suggestion:
         sentences.append("The suggested error model is a screen for starting values, and was not refitted.")

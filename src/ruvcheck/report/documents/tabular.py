@@ -8,8 +8,8 @@ from ruvcheck.report.data_frames import summaries
 from ruvcheck.report.documents.blocks import Cell, Table
 from ruvcheck.report.figures.judged import is_finding
 from ruvcheck.report.kinds import capitalised, kind_text
-from ruvcheck.report.wording.candidates import gain, standing
 from ruvcheck.report.result import EndpointResult, Result
+from ruvcheck.report.wording.candidates import gain, standing
 
 Row = dict[str, str | Cell]
 MISSING = "–"
@@ -189,7 +189,14 @@ def candidates(endpoint: EndpointResult) -> Table:
         }
         for one in endpoint.candidates
     ]
-    columns = {"Candidate": "t", "Gain": "r", "Added parameters": "r", "Estimates": "t", "Outcome": "l", "Explains": "t"}
+    columns = {
+        "Candidate": "t",
+        "Gain": "r",
+        "Added parameters": "r",
+        "Estimates": "t",
+        "Outcome": "l",
+        "Explains": "t",
+    }
     caption = (
         "Each is one change to the present error model. The gain is the fall in −2 log-likelihood, with the "
         "error parameters and the distribution of the random effects estimated again. The order allows for "

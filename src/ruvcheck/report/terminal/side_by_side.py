@@ -16,6 +16,25 @@ _FATES = {"cured": "clear", "unsettled": "caution", "remaining": "finding", "new
 
 
 def side_by_side(comparison: Comparison, screen: Screen, verbose: bool = False) -> str:
+    lines = alarm_lines(comparison, screen)
+    for endpoints in zip(*(result.endpoints for result in comparison.results), strict=True):
+        first = endpoints[0]
+        lines += [""] * bool(lines)
+        if len(comparison.results[0].endpoints) > 1:
+            lines += screen.wrap(f"Endpoint {first.name}", "strong")
+        for name, endpoint in zip(comparison.names, endpoints, strict=True):
+            lines += (
+                screen.wrap(f"{name} has {endpoint.error_model}.", "faint") if endpoint.error_model else []
+            )
+        lines += screen.wrap(f"{comparison.names[0]}: {first.verdict}", STATUS_STYLES[first.status])
+        changes = [change for change in comparison.changes if change.endpoint == first.name]
+        for change, endpoint in zip(changes, endpoints[1:], strict=True):
+            lines += _change(change, endpoint, first, screen, verbose)
+        lines += ["", *strata_abreast(comparison.names, endpoints, screen)]
+    return "\n".join(lines)
+
+
+def alarm_lines(comparison: Comparison, screen: Screen) -> list[str]:
     lines = [line for note in comparison.notes for line in screen.wrap(note, "caution", lead="!! ")]
     for name, result in zip(comparison.names, comparison.results, strict=True):
         raised = (
@@ -23,28 +42,13 @@ def side_by_side(comparison: Comparison, screen: Screen, verbose: bool = False) 
         )
         for _, message in dict.fromkeys(raised):
             lines += screen.wrap(f"{name}: {message}", "caution", lead="!! ")
-    for endpoints in zip(*(result.endpoints for result in comparison.results), strict=True):
-        first = endpoints[0]
-        lines += [""] * bool(lines)
-        if len(comparison.results[0].endpoints) > 1:
-            lines += screen.wrap(f"Endpoint {first.name}", "strong")
-        lines += screen.wrap(f"{comparison.names[0]}: {first.verdict}", STATUS_STYLES[first.status])
-        changes = [change for change in comparison.changes if change.endpoint == first.name]
-        for change, endpoint in zip(changes, endpoints[1:], strict=True):
-            lines += _change(change, endpoint, first, screen, verbose)
-        lines += ["", *_tables(comparison.names, endpoints, screen)]
-        references = " and ".join(dict.fromkeys(endpoint.reference for endpoint in endpoints))
-        lines += screen.wrap(
-            f"Reference: {references}. Ratio: observed over model, with 95% interval. * finding.",
-            "faint",
-        )
-    return "\n".join(lines)
+    return lines
 
 
 def _change(
     change: Change, endpoint: EndpointResult, first: EndpointResult, screen: Screen, verbose: bool
 ) -> list[str]:
-    verdict = f" {endpoint.verdict}" * (endpoint.status in ("clear", "alarm"))
+    verdict = f" {endpoint.verdict}" * (endpoint.status != "undecided")
     lines = screen.wrap(change.message + verdict, STATUS_STYLES[endpoint.status])
     for fate, style in _FATES.items():
         findings: Sequence[Remark] = getattr(change, fate)
@@ -65,7 +69,7 @@ def _in_short(findings: Sequence[Remark], first: EndpointResult) -> str:
     return "; ".join(kind_text(kind) + f" ({', '.join(at)})" * bool(at) for kind, at in places.items())
 
 
-def _tables(names: Sequence[str], endpoints: Sequence[EndpointResult], screen: Screen) -> list[str]:
+def strata_abreast(names: Sequence[str], endpoints: Sequence[EndpointResult], screen: Screen) -> list[str]:
     """As many runs abreast as the screen holds, and the rest below."""
     labels = label_column(endpoints[0], rows_of(endpoints[0]), screen)
     blocks = [[labels]]
@@ -78,4 +82,9 @@ def _tables(names: Sequence[str], endpoints: Sequence[EndpointResult], screen: S
         if len(blocks[-1]) > 1 and width_of([*blocks[-1], *run], screen) > screen.width:
             blocks.append([labels])
         blocks[-1] += run
-    return [line for block in blocks for line in [*drawn(block, screen), ""]]
+    references = " and ".join(dict.fromkeys(endpoint.reference for endpoint in endpoints))
+    legend = f"Reference: {references}. Ratio: observed over model, with 95% interval. * finding."
+    return [
+        *(line for block in blocks for line in [*drawn(block, screen), ""]),
+        *screen.wrap(legend, "faint"),
+    ]

@@ -44,7 +44,10 @@ def rows_of(endpoint: EndpointResult, groups: int = 0) -> list[Row]:
     ]
     whole = Row("all", endpoint.overall, kinds(None) | (kinds(0) if len(rows) == 1 else frozenset()))
     found = {finding.group: frozenset([finding.kind]) for finding in endpoint.findings}
-    levels = [Row(f"{endpoint.grouped_by} {g.name}", g.overall, found.get(g.name, frozenset())) for g in endpoint.groups]
+    levels = [
+        Row(f"{endpoint.grouped_by} {g.name}", g.overall, found.get(g.name, frozenset()))
+        for g in endpoint.groups
+    ]
     furthest = {row.label for row in sorted(levels, key=_distance, reverse=True)[:groups]}
     return [*(rows if len(rows) > 1 else ()), whole, *(row for row in levels if row.label in furthest)]
 
@@ -113,11 +116,19 @@ def strata_table(endpoint: EndpointResult, screen: Screen, groups: int) -> list[
 
 
 def periods_table(endpoint: EndpointResult, screen: Screen) -> list[str]:
-    """The stretches of time that have a finding, which the strata cannot show."""
-    found = {(finding.period, finding.kind) for finding in endpoint.findings}
+    """The stretches of time that the verdict speaks of, which the strata cannot show."""
+    cause = endpoint.cause
+    found = {
+        (finding.period, finding.kind)
+        for finding in endpoint.findings
+        if not endpoint.is_explained(finding) or (cause and cause.is_shown_by(finding, endpoint.periods))
+    }
     shown = [(i, p) for i, p in enumerate(endpoint.periods) if any(index == i for index, _ in found)]
     spans = [f"{p.axis} {' to '.join(map(figure, sorted({p.first, p.last})))}" for _, p in shown]
-    offsets = [_marked(_mean_text(p.offset.estimate if p.offset else None, False), (i, "mean_offset") in found) for i, p in shown]
+    offsets = [
+        _marked(_mean_text(p.offset.estimate if p.offset else None, False), (i, "mean_offset") in found)
+        for i, p in shown
+    ]
     ratios = [_marked(_ratio_text(p.ratio), (i, "time_variance") in found) for i, p in shown]
     table = [
         Column("", spans, side="<"),

@@ -10,7 +10,13 @@ from ruvcheck.report.alarms import alarms, briefs, deciding_cautions, other_advi
 from ruvcheck.report.kinds import capitalised
 from ruvcheck.report.result import EndpointResult, Result
 from ruvcheck.report.terminal.screen import STATUS_STYLES, Part, Screen, fitted
-from ruvcheck.report.terminal.stratum_table import MARK, candidates_table, periods_table, strata_table, weighting_table
+from ruvcheck.report.terminal.stratum_table import (
+    MARK,
+    candidates_table,
+    periods_table,
+    strata_table,
+    weighting_table,
+)
 from ruvcheck.report.wording.reference import shrinkage
 
 SCREEN_LINES = 23

@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 from ruvcheck.core import prose
+from ruvcheck.core.cure import Cure
+from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.records import Contender
+from ruvcheck.core.study import Endpoint, Study
 
 _LABELS = {
     "additive": "an additive error",
     "proportional": "a proportional error",
     "combined": "a combined error",
     "power": "a power error",
-    "time": "a separate SD before {over} {cut}",
+    "time": "a separate SD for {over} < {cut}",
     "group": "an SD for each {over}",
     "subject": "a random effect on the SD",
     "student_t": "Student-t errors",
@@ -26,10 +29,10 @@ _FORMULAS = {
     "constant": "{sd}",
 }
 _ESTIMATES = {
-    "time": "SD × {early_ratio} before {cut}",
-    "subject": "SD of the log SD {subject_sd}",
-    "student_t": "{t_df} degrees of freedom",
-    "ar1": "half-life {half_life}",
+    "time": "{early_ratio} times the later SD",
+    "subject": "ω = {subject_sd}",
+    "student_t": "ν = {t_df}",
+    "ar1": "correlation halves in {half_life}",
 }
 _CAUSES = {
     "group": "the residual SD differs by {over}",
@@ -50,15 +53,52 @@ def in_words(candidate: Contender) -> Contender:
         estimates += formula(candidate.form, candidate.parameters)
     elif candidate.name == "group":
         groups = (term for term in candidate.parameters)
-        estimates = "SD " + ", ".join(f"× {numbers[term]} at {term.removeprefix('ratio ')}" for term in groups)
+        estimates = "SD " + ", ".join(
+            f"× {numbers[term]} at {term.removeprefix('ratio ')}" for term in groups
+        )
     else:
         estimates = _ESTIMATES[candidate.name].format_map(numbers)
     label = _SCALES[candidate.scale] if candidate.scale else _LABELS[candidate.name]
-    return replace(candidate, label=label.format(over=candidate.over, cut=numbers["cut"]), estimates=estimates)
+    return replace(
+        candidate, label=label.format(over=candidate.over, cut=numbers["cut"]), estimates=estimates
+    )
 
 
 def formula(form: str, values: dict[str, float]) -> str:
     return "SD = " + _FORMULAS[form].format_map({term: prose.figure(value) for term, value in values.items()})
+
+
+def error_model(study: Study, endpoint: Endpoint) -> str | None:
+    """A run's own, with any cures."""
+    cure, error = study.cures.get(endpoint.name, Cure()), endpoint.error
+    if cure.form:
+        text = formula(cure.form, dict(cure.values))
+        if cure.scale == "boxcox":
+            text += f" on a Box-Cox scale with λ = {prose.figure(cure.values['lambda'])}"
+        elif endpoint.on_log_scale:
+            text += " as measured, fitted on the log scale"
+    elif error and (error.power is None or error.form == "power"):
+        text = formula(error.form, {term: getattr(error, term) for term in TERMS[error.form]})
+        text += (
+            " on the log scale"
+            if endpoint.on_log_scale
+            else f" on the {error.transform} scale" * (not error.h.identity)
+        )
+    elif study.model:
+        text = "an SD of its own form"
+    else:
+        return None
+    features = {
+        _LABELS["time"].format(
+            over=cure.cut and cure.cut.axis, cut=f"{cure.cut.at if cure.cut else 0:.10g}"
+        ): cure.cut,
+        _LABELS["group"].format(over=cure.grouping and cure.grouping.column): cure.grouping,
+        _LABELS["subject"]: cure.values.get("subject_sd"),
+        f"Student-t errors (ν = {prose.figure(endpoint.t_df or 0)})": endpoint.t_df,
+        _LABELS["ar1"]: cure.values.get("half_life"),
+    }
+    added = [name for name, present in features.items() if present]
+    return f"{text}, with {prose.listed(added)}" if added else text
 
 
 def gain(value: float) -> str:
@@ -67,21 +107,31 @@ def gain(value: float) -> str:
 
 def cause(candidate: Contender) -> str:
     """What is wrong, and what its cure gains."""
-    return f"{_fault(candidate)}: {candidate.label} would lower the objective function by about {gain(candidate.gain)}"
+    fall = f"{candidate.gain:,.0f}"
+    return f"{_fault(candidate)}: {candidate.label} would lower the objective function by about {fall}"
 
 
 def _fault(candidate: Contender) -> str:
     if candidate.name == "time":
-        return f"the residual SD is {'larger' if candidate.parameters['early_ratio'] > 1 else 'smaller'} early on"
+        way = "larger" if candidate.parameters["early_ratio"] > 1 else "smaller"
+        return f"the residual SD is {way} {'early on' if candidate.over == 'time' else 'soon after a dose'}"
     if candidate.name in _CAUSES:
         return _CAUSES[candidate.name].format(over=candidate.over)
     ends = {"low": candidate.low_ratio, "high": candidate.high_ratio}
-    ways = {end: "small" if ratio > 1 else "large" for end, ratio in ends.items() if not 1 / _NOTABLE < ratio < _NOTABLE}
+    ways = {
+        end: "small" if ratio > 1 else "large"
+        for end, ratio in ends.items()
+        if not 1 / _NOTABLE < ratio < _NOTABLE
+    }
     if not ways:
         return "the errors are skewed" if candidate.scale else "the residual SD has the wrong shape"
     if len(ways) == 2 and ways["low"] == ways["high"]:
         return f"the model's residual SD is too {ways['low']} at both low and high predictions"
-    return "the model's residual SD is " + " and ".join(f"too {way} at {end}" for end, way in ways.items()) + " predictions"
+    return (
+        "the model's residual SD is "
+        + " and ".join(f"too {way} at {end}" for end, way in ways.items())
+        + " predictions"
+    )
 
 
 def standing(candidate: Contender) -> str:

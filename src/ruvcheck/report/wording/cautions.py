@@ -71,7 +71,7 @@ def message(assessed: Assessment, fact: Fact) -> str:
             return f"The strata hold {details.text(assessed, fact)}, so their precision differs."
         case "borderline":
             side = "just passes" if seen.found else "just misses"
-            return f"The strongest evidence {side} its threshold, even with more draws: the verdict could go either way."
+            return f"The strongest evidence {side} its threshold: the verdict could go either way."
         case "unconverged_modes":
             return f"{details.text(assessed, fact)}, so the reference is less sure."
     raise KeyError(fact.kind)

@@ -94,7 +94,7 @@ def correlation(assessed: Assessment, fact: Fact) -> str:
     expected = "at most 0" if assessed.traits.excess_only else prose.signed(fact.evidence.expected)
     if assessed.traits.through_pred:
         expected += " once shrinkage is allowed for"
-    return f"{prose.interval(fact.evidence.correlation, sign=True)}, where a correct model gives {expected}"
+    return f"{prose.signed(fact.evidence.correlation)}, where a correct model gives {expected}"
 
 
 def large_run(fact: Fact) -> str:

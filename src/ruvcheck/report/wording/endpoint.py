@@ -5,7 +5,16 @@ from dataclasses import replace
 from ruvcheck.core.assessment import Assessment, Fact
 from ruvcheck.core.records import Remark
 from ruvcheck.report.result import EndpointResult
-from ruvcheck.report.wording import candidates, cautions, descriptions, details, findings, reference, suggested, verdict
+from ruvcheck.report.wording import (
+    candidates,
+    cautions,
+    descriptions,
+    details,
+    findings,
+    reference,
+    suggested,
+    verdict,
+)
 
 
 def in_words(assessed: Assessment) -> EndpointResult:
@@ -35,6 +44,7 @@ def in_words(assessed: Assessment) -> EndpointResult:
         residual_source=endpoint.residual_source,
         scale="logged" if endpoint.logged else endpoint.transform.name,
         t_df=endpoint.t_df,
+        error_model=candidates.error_model(assessed.study, endpoint),
         stratified_by=assessed.stratified_by,
         grouped_by=assessed.grouped_by,
         overall=whole.overall,

@@ -10,10 +10,11 @@ def message(assessed: Assessment, fact: Fact) -> str:
     if not fact.marked:
         return f"By the likelihood, {candidates.cause(assessed.candidates[fact.evidence.candidate])}."
     match fact.kind, fact.size:
-        case "autocorrelation", _:
+        case "autocorrelation", Interval() as size:
             return (
-                f"Neighbouring residuals of a subject have correlation {details.correlation(assessed, fact)}."
-                " A misfit of the profile's shape does this, as do correlated errors."
+                f"Neighbouring residuals of a subject have correlation {details.correlation(assessed, fact)}:"
+                f" a difference of {prose.interval(size, sign=True)}. A misfit"
+                " of the profile's shape does this, as do correlated errors."
             )
         case "subject_variance", _:
             return f"Spread differs by subject: {details.text(assessed, fact)}."

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from ruvcheck.core import prose
+from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.records import Candidate, Suggestion
 from ruvcheck.core.study import Endpoint
+from ruvcheck.report.wording import candidates
 
 _SCREEN = "This is a screen: confirm it by refitting."
 _OUTLOOKS = {
@@ -19,13 +20,13 @@ _OUTLOOKS = {
 def in_words(suggestion: Suggestion, endpoint: Endpoint) -> Suggestion:
     formula, other = _formula(suggestion), suggestion.alternative
     message = _OUTLOOKS[suggestion.outlook].format(
-        advice=_advice(suggestion, endpoint), formula=formula, gain=prose.figure(suggestion.gain or 0, 2)
+        advice=advice(suggestion, endpoint), formula=formula, gain=f"{suggestion.gain or 0:,.0f}"
     )
     alternative = other and replace(other, formula=_formula(other))
     return replace(suggestion, formula=formula, message=message, alternative=alternative)
 
 
-def _advice(candidate: Candidate, endpoint: Endpoint) -> str:
+def advice(candidate: Candidate, endpoint: Endpoint) -> str:
     name = {"combined2": "a combined", "additive": "an additive"}.get(candidate.form, f"a {candidate.form}")
     text = f"Try {name} error model, starting from {_formula(candidate)}"
     if endpoint.on_log_scale and candidate.form == "proportional":
@@ -37,11 +38,6 @@ def _advice(candidate: Candidate, endpoint: Endpoint) -> str:
 
 
 def _formula(candidate: Candidate) -> str:
-    a, b, c = (f"{value or 0:g}" for value in (candidate.add_sd, candidate.prop_sd, candidate.power))
-    forms = {
-        "additive": a,
-        "proportional": f"{b}·f",
-        "combined2": f"√({a}² + ({b}·f)²)",
-        "power": f"{b}·f^{c}",
-    }
-    return f"SD = {forms[candidate.form]}"
+    return candidates.formula(
+        candidate.form, {term: getattr(candidate, term) for term in TERMS[candidate.form]}
+    )

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ruvcheck.core import prose
-from ruvcheck.core.assessment import Assessment, Conclusion, Fact
+from ruvcheck.core.assessment import Assessment, Fact
 from ruvcheck.core.labels import stratum_labels
 from ruvcheck.core.records import Remark, Suggestion
 from ruvcheck.report.alarms import MOST_IN_VERDICT, alarms_for_verdict
 from ruvcheck.report.kinds import capitalised
-from ruvcheck.report.wording import candidates
+from ruvcheck.report.wording import candidates, suggested
 from ruvcheck.report.wording.findings import at, cell
 
 _POINTS = {
@@ -72,8 +72,9 @@ def sentence(assessed: Assessment, cautions: Sequence[Remark]) -> str:
 def next_steps(assessed: Assessment, suggestion: Suggestion | None) -> tuple[str, ...]:
     texts = {**_STEPS, "error_model": suggestion.message} if suggestion else {**_STEPS}
     for lead in assessed.candidates[:1]:
-        is_suggested = suggestion and lead.form and not lead.scale
-        texts["cure"] = texts["error_model"] if is_suggested else f"Try {lead.label}: {lead.estimates}."
+        texts["cure"] = f"Try {lead.label}, starting from {lead.estimates}."
+        if suggestion and lead.form and not lead.scale:
+            texts["cure"] = f"{suggested.advice(suggestion, assessed.endpoint)}."
         which = "the other findings" if lead.supported else "this"
         texts["no_cure"] = f"No candidate error model cures {which}: look at the profiles, and at the data."
     return tuple(texts[step] for step in assessed.conclusion.steps)
@@ -98,7 +99,7 @@ def _unqualified(assessed: Assessment) -> str:
         return f"No verdict on the error model: {first}."
     sentences = [capitalised(first)]
     if points and conclusion.points[0].kind == "cause":
-        left = [f"It does not explain why {prose.listed(rest + patterns)}"] if rest or patterns else []
+        left = [f"It does not explain why {', nor why '.join(rest + patterns)}"] if rest or patterns else []
         return ". ".join([*sentences, *_places(assessed, conclusion.points[0].evidence.shown), *left]) + "."
     if rest:
         sentences.append(f"Also, {prose.listed(rest)}")
@@ -109,18 +110,16 @@ def _unqualified(assessed: Assessment) -> str:
 
 def _places(assessed: Assessment, shown: list[Fact]) -> list[str]:
     """Where the residuals show a cause. Neighbouring strata are one range."""
-    located = [finding for finding in shown if finding.kind != "mean_offset"]
-    places = [cell(assessed, f) for f in located if f.period is not None or f.group is not None]
-    strata = sorted({finding.stratum for finding in located if finding.stratum is not None})
+    places = [cell(assessed, f) for f in shown if f.period is not None or f.group is not None]
+    strata = sorted({finding.stratum for finding in shown if finding.stratum is not None})
     spans: list[list[int]] = []
     for index in strata:
         spans += [[index]] if not spans or spans[-1][-1] != index - 1 else []
         spans[-1].append(index)
-    ranges = [_span(assessed, span[0], span[-1]) for span in spans]
-    if not ranges and any(finding.kind == "variance_trend" for finding in located):
-        ranges = [f"as a trend over {assessed.stratified_by}"]
-    places = ranges + places if assessed.candidates[0].form else places or ranges
-    return [f"The residuals show it {prose.listed(places[:2])}"] if places else []
+    places += [_span(assessed, span[0], span[-1]) for span in spans]
+    if not places and any(finding.kind == "variance_trend" for finding in shown):
+        places = [f"as a trend over {assessed.stratified_by}"]
+    return [f"The residuals show it {prose.listed(places)}"] if places else []
 
 
 def _span(assessed: Assessment, first: int, last: int) -> str:
