@@ -1,25 +1,69 @@
-"""A suggested error model as text to paste into each fitting program."""
+"""A cure as text to paste into each fitting program."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from ruvcheck.core.cure import Cure
 from ruvcheck.core.error_model import TERMS, ErrorModel
+from ruvcheck.core.errors import Unusable
 from ruvcheck.core.study import Endpoint, Study
+from ruvcheck.core.transforms import Transform
 from ruvcheck.programs.monolix import cure as monolix
 from ruvcheck.programs.nlmixr2 import cure as nlmixr2
-from ruvcheck.programs.nonmem.cures import generic as nonmem
 
 
-def code_by_program(study: Study, endpoint: Endpoint, error: ErrorModel) -> dict[str, str]:
-    values = {term: f"{getattr(error, term):g}" for term in TERMS[error.form]}
-    for_nonmem = (
-        study.nonmem_code(endpoint, error)
-        if study.nonmem_code
-        else nonmem.error_code(error, values, endpoint.on_log_scale)
-    )
-    if endpoint.on_log_scale and error.form == "proportional":
-        form, values = "exponential", {"add_sd": values["prop_sd"]}
-    else:
-        form = error.form
-    return {
-        "NONMEM": for_nonmem,
-        "Monolix": monolix.error_code(form, values),
-        "nlmixr2": nlmixr2.error_code(form, values, error.t_df),
+def code_by_program(study: Study, endpoint: Endpoint, cure: Cure | ErrorModel) -> dict[str, str]:
+    """`study` has no cures yet. A program that cannot express this one is left out."""
+    if isinstance(cure, ErrorModel):
+        cure = Cure(form=cure.form, values=_terms(cure))
+    h = cure.h or (Transform("log") if endpoint.logged else endpoint.transform)
+    whole = _with_own_form(endpoint, cure)
+    writers: dict[str, Callable[[], str]] = {
+        "NONMEM": lambda: _for_nonmem(study, endpoint, cure, whole),
+        "Monolix": lambda: _for_monolix(endpoint, _in_natural_logs(endpoint, whole), h),
+        "nlmixr2": lambda: nlmixr2.error_code(study, endpoint, _in_natural_logs(endpoint, whole), h),
     }
+    code = {}
+    for program, write in writers.items():
+        with suppress(Unusable):
+            code[program] = write()
+    return code
+
+
+def _for_nonmem(study: Study, endpoint: Endpoint, cure: Cure, whole: Cure) -> str:
+    from ruvcheck.programs.nonmem.cures import generic
+
+    if study.nonmem_code:
+        return study.nonmem_code(endpoint, cure)
+    if not (whole.scale or (h := endpoint.transform).identity):
+        if h.name not in ("log", "boxcox"):
+            raise Unusable(f"no NONMEM code is written for the {h.name} scale")
+        whole = replace(whole, scale="log" if h.lam is None else "boxcox")
+        whole = whole.with_values({} if h.lam is None else {"lambda": h.lam})
+    return generic.error_code(endpoint, study.columns, whole)
+
+
+def _for_monolix(endpoint: Endpoint, cure: Cure, h: Transform) -> str:
+    return monolix.error_code(cure.with_values({"t_df": endpoint.t_df} if endpoint.t_df else {}), h)
+
+
+def _with_own_form(endpoint: Endpoint, cure: Cure) -> Cure:
+    """With the fit's own SD as the form, where a form can say it."""
+    if cure.form or not (error := endpoint.error):
+        return cure
+    if error.form == "additive":
+        return cure.with_form("constant", {"sd": error.add_sd or 0.0})
+    as_measured = not (endpoint.logged or cure.scale) and endpoint.transform.identity
+    named = error.power is None or error.form == "power"
+    return cure.with_form(error.form, _terms(error)) if as_measured and named else cure
+
+
+def _in_natural_logs(endpoint: Endpoint, cure: Cure) -> Cure:
+    if cure.form == "constant" and endpoint.logged and not cure.scale:
+        return cure.with_values({"sd": cure.values["sd"] * endpoint.log_unit})
+    return cure
+
+
+def _terms(error: ErrorModel) -> dict[str, float]:
+    return {term: getattr(error, term) for term in TERMS[error.form]}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from ruvcheck.core.arrays import Floats, Ints, Mask
-    from ruvcheck.core.cure import Cures
+    from ruvcheck.core.cure import Cure, Cures
     from ruvcheck.core.error_model import ErrorModel
     from ruvcheck.core.population import PopulationModel
     from ruvcheck.core.records import Remark
@@ -147,8 +147,8 @@ class Study:
     """Its family: FOCE or Laplace; FO; or EM and Bayes."""
     lacks_data: bool = False
     """The run names a data set that was not found."""
-    nonmem_code: Callable[[Endpoint, ErrorModel], str] | None = None
-    """Writes an endpoint's $ERROR block for another error model, in the run's own numbering."""
+    nonmem_code: Callable[[Endpoint, Cure], str] | None = None
+    """Writes an endpoint's $ERROR block under a cure, in the run's own numbering, or raises Unusable."""
     next_model: Callable[[PopulationModel, Cures, Path], str] | None = None
     """Writes the run's whole model file for that path: with new estimates of `model`, and these cures."""
     notes: tuple[str, ...] = ()

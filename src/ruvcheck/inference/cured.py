@@ -160,8 +160,7 @@ def cured(model: PopulationModel, parts: Mapping[str, Part], cures: Cures) -> Po
         return under_cures
 
     added = (
-        Parameter(f"{term} {name}", cures[name].values[term], True, *bounds_of(term))
-        for name, term in terms
+        Parameter(f"{term} {name}", cures[name].values[term], True, *bounds_of(term)) for name, term in terms
     )
     for name, cure in cures.items():
         model = with_errors(model, parts[name], cure)

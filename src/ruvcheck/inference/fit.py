@@ -44,7 +44,11 @@ def evaluate(plain: PopulationModel, parts: Mapping[str, Part], cures: Cures, et
         start[~np.isfinite(modes.objective)] = 0
         modes = find_modes(model, model.subjects, model.y, model.censored, start, _MODE_TOLERANCE)
     with np.errstate(all="ignore"):
-        each = _local(model, modes, modes.u).objective if model.laplace else modes.objective - 2 * model.log_jacobian
+        each = (
+            _local(model, modes, modes.u).objective
+            if model.laplace
+            else modes.objective - 2 * model.log_jacobian
+        )
     return Estimate(plain, cures, model, modes, float(each.sum()) if np.isfinite(each).all() else np.inf)
 
 
@@ -57,7 +61,9 @@ def fit(start: Estimate, parts: Mapping[str, Part], tick: Callable[[], None] = l
             # A search that follows the parameters can stay in a mode that has ceased to be the best.
             fresh = evaluate(best.plain, parts, best.cures, None).modes
             if (better := fresh.loss < best.modes.loss - 0.01).any():
-                best = evaluate(best.plain, parts, best.cures, np.where(better[:, None], fresh.eta, best.modes.eta))
+                best = evaluate(
+                    best.plain, parts, best.cures, np.where(better[:, None], fresh.eta, best.modes.eta)
+                )
             elif best.converged:
                 break
     return best
@@ -107,7 +113,9 @@ def _in_use(start: Estimate, parts: Mapping[str, Part]) -> list[int]:
     model, eta = start.model, start.modes.eta
     before = np.array(model.at(model.subjects, eta))
     after = (model.predict(model.subjects, model.parameters.nudged(index), eta) for index in estimated)
-    return [index for index, values in zip(estimated, after, strict=True) if not np.array_equal(before, values)]
+    return [
+        index for index, values in zip(estimated, after, strict=True) if not np.array_equal(before, values)
+    ]
 
 
 class _Local(NamedTuple):
@@ -139,7 +147,9 @@ def _observed_over_expected(search: Search) -> Floats:
     first, second = np.array(list(combinations_with_replacement(range(size), 2))).T
     moves = ((axes[:, first] + axes[:, second]) / 2).swapaxes(0, 1)
     lane = np.tile(np.arange(count), 2 * len(moves))
-    around = search.point(lane, *search.part(lane), np.concatenate(search.best.u + np.vstack([moves, -moves])))
+    around = search.point(
+        lane, *search.part(lane), np.concatenate(search.best.u + np.vstack([moves, -moves]))
+    )
     along = (around.loss.reshape(2, -1, count).sum(axis=0) - 2 * search.best.loss).T / step**2
     diagonal, curvature = along[:, first == second], np.zeros((count, size, size))
     curvature[:, second, first] = 2 * along - (diagonal[:, first] + diagonal[:, second]) / 2
@@ -155,9 +165,14 @@ def _changes(here: Estimate, nearby: list[PopulationModel]) -> Floats:
     modes, step = here.modes, _step(here.model)
     base = _local(here.model, modes, modes.u)
     sd = np.einsum("lii->il", base.information) ** -0.5
-    along = [_local(here.model, modes, modes.u + step * np.outer(own, unit)) for own, unit in zip(sd, np.eye(len(sd)), strict=True)]
+    along = [
+        _local(here.model, modes, modes.u + step * np.outer(own, unit))
+        for own, unit in zip(sd, np.eye(len(sd)), strict=True)
+    ]
     pull = np.array([side.log_determinant - base.log_determinant for side in along]) / (step * sd)
-    curvature = (np.array([side.gradient - base.gradient for side in along]) / (step * sd[..., None])).swapaxes(0, 1)
+    curvature = (
+        np.array([side.gradient - base.gradient for side in along]) / (step * sd[..., None])
+    ).swapaxes(0, 1)
     curvature = np.nan_to_num(curvature + curvature.swapaxes(1, 2)) / 2
     curvature += np.eye(len(sd)) * ~axes_of(here.model, here.model.subjects)[1][:, None]
     # At a kink the differences tell nothing.

@@ -63,6 +63,11 @@ def with_variance(block: Block, prediction: Symbol, covariances: Sequence[Covari
     return result
 
 
+def derivative(node: Expression, error: Symbol) -> Expression:
+    """Where no variable in the expression holds the error."""
+    return _total(_terms(node, error, {error}, 0))
+
+
 def _total(terms: list[Expression]) -> Expression:
     return reduce(lambda a, b: call("+", a, b), terms) if terms else 0.0
 

@@ -65,7 +65,9 @@ class Proposer:
         predicted, plain = self.rows.predicted, self.rows.plain
         y, seen = predicted.part.endpoint.measured(plain.y[predicted.row]), ~plain.censored[predicted.row]
         factor = predicted.part.factor(self.cure)
-        square = self._mean((y - predicted.level) ** 2) / (factor[predicted.row] if np.ndim(factor) else 1) ** 2  # type: ignore[index]
+        square = (
+            self._mean((y - predicted.level) ** 2) / (factor[predicted.row] if np.ndim(factor) else 1) ** 2
+        )  # type: ignore[index]
         return y[seen], self._mean(np.abs(predicted.level))[seen], square[seen]
 
     @cached_property
@@ -78,11 +80,18 @@ class Proposer:
         level, square = level[level > 0], square[level > 0]
         if len(level) < 3 or not square.any():
             return {}
-        errors: list[ErrorModel] = [with_both_terms(fit.error, level) for fit in fit_to_errors(level, square, 8.0)]
+        errors: list[ErrorModel] = [
+            with_both_terms(fit.error, level) for fit in fit_to_errors(level, square, 8.0)
+        ]
         return {error.form: {term: getattr(error, term) for term in TERMS[error.form]} for error in errors}
 
     def _with_form(self, name: str, cure: Cure, form: str, values: dict[str, float]) -> Proposal:
-        df = len(FORM_TERMS[form]) - self.own_terms + ("lambda" in cure.values) - ("lambda" in self.cure.values)
+        df = (
+            len(FORM_TERMS[form])
+            - self.own_terms
+            + ("lambda" in cure.values)
+            - ("lambda" in self.cure.values)
+        )
         present = self.cure.form or ""
         nested = name in FORMS and (present, form) in (
             ("additive", "combined2"),
@@ -105,7 +114,10 @@ class Proposer:
         is_measured = cure.scale == "none" if cure.scale else endpoint.transform.identity and not is_log
         ways = []
         if not is_measured:
-            ways += [(replace(cure, scale="none"), form, self._forms[form]) for form in ("proportional", "combined2")]
+            ways += [
+                (replace(cure, scale="none"), form, self._forms[form])
+                for form in ("proportional", "combined2")
+            ]
         y, level, _ = self._measured
         if (y > 0).all() and (level > 0).all():
             if not is_log:
@@ -119,7 +131,9 @@ class Proposer:
         part = self.rows.predicted.part
         if self.cure.cut or not (cuts := splits.cuts(part)):
             return
-        found = list(splits.screened(self.rows, self.base, (part.early(cut).astype(np.int64) for cut in cuts)))
+        found = list(
+            splits.screened(self.rows, self.base, (part.early(cut).astype(np.int64) for cut in cuts))
+        )
         best = int(np.argmax([gain for gain, _ in found]))
         cure = replace(self.base.cure, cut=cuts[best]).with_values({"early_ratio": float(found[best][1][0])})
         # Neighbouring cuts share most of their rows, and so are less than a try each.

@@ -60,11 +60,14 @@ def _grouping(column: pl.Series, part: Part, asked: bool) -> Grouping | None:
     if len(levels) < 2 or (len(levels) > _MOST_LEVELS and not asked):
         return None
     # A level with few rows joins the reference.
-    code = np.where(endpoint.censored, -1, part.group(Grouping(column.name, tuple(levels)))[endpoint.model_row])
+    code = np.where(
+        endpoint.censored, -1, part.group(Grouping(column.name, tuple(levels)))[endpoint.model_row]
+    )
     kept = [
         level
         for index, level in enumerate(levels)
-        if (code == index).sum() >= _LEAST_ROWS and len(set(endpoint.subject[code == index])) >= _LEAST_SUBJECTS
+        if (code == index).sum() >= _LEAST_ROWS
+        and len(set(endpoint.subject[code == index])) >= _LEAST_SUBJECTS
     ]
     return Grouping(column.name, tuple(kept)) if len(kept) > 1 else None
 

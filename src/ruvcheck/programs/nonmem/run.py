@@ -14,13 +14,15 @@ from ruvcheck.programs.nonmem import run_faults
 from ruvcheck.programs.nonmem.evaluation.density import as_error_model, is_hand_written
 from ruvcheck.programs.nonmem.evaluation.from_tables import evaluate_error
 from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
+from ruvcheck.programs.nonmem.evaluation.restating import reach_y, restated
+from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
 from ruvcheck.programs.nonmem.evaluation.selfcheck import shrinkage_gap
 from ruvcheck.programs.nonmem.evaluation.verification import SHRINKAGE_POINTS, contradiction, evaluate
 from ruvcheck.programs.nonmem.language.code_records import Code, check_evaluable, check_routines, read_model
 from ruvcheck.programs.nonmem.outputs.locate import RunPaths
 from ruvcheck.programs.nonmem.outputs.run_files import Outputs, read_outputs, readings
 from ruvcheck.programs.nonmem.outputs.table_files import TableFile, joined
-from ruvcheck.programs.nonmem.studies import rebuilt_study, tabled_study
+from ruvcheck.programs.nonmem.studies import rebuilt_study, tabled_study, with_replay
 from ruvcheck.tables.formats.cells import numbers
 from ruvcheck.tables.messages import about
 from ruvcheck.tables.options import ReadOptions
@@ -56,16 +58,14 @@ def _read_run(run: RunPaths, options: ReadOptions, to_refit: bool) -> tuple[Stud
     outputs = read_outputs(run, to_refit)
     if not to_refit:
         _check_individual_effects(outputs)
-    outputs, model, found = _reproduced(outputs, options.data)
-    if _is_the_data_set(options.data, outputs):
-        options = replace(options, data=None, data_key=None)
+    outputs, model, found = _reproduced(outputs, options)
+    options = _for_study(options, outputs)
     if to_refit and isinstance(found, Unusable):
         raise InputError(f"cannot be refitted: {found}")
     if model is None or isinstance(found, Unusable):
         study = _stepped_down(outputs, model, options, found)
     else:
-        study = _with_notes(rebuilt_study(outputs, model, found, options), outputs, found)
-        study = _with_replay(study, outputs, found)
+        study = _with_notes(_replayed(outputs, model, found, options), outputs, found)
     if to_refit and study.no_replay:
         raise InputError(f"cannot be refitted: {study.no_replay}")
     return _with_facts(study, outputs), outputs
@@ -84,15 +84,21 @@ def _with_facts(study: Study, outputs: Outputs) -> Study:
     )
 
 
-def _reproduced(outputs: Outputs, offered_data: object) -> tuple[Outputs, Code | None, Evaluation | Unusable]:
+def _reproduced(outputs: Outputs, options: ReadOptions) -> tuple[Outputs, Code | None, Evaluation | Unusable]:
     """The first reading of the files that reproduces the run; or the plainest, and why none does."""
     failures: list[tuple[Outputs, Code | None, Unusable]] = []
-    for reading in readings(outputs, offered_data):
+    for reading in readings(outputs, options.data):
         model = None
         try:
-            model = _read_model(reading)
-            check_evaluable(reading.control, model)
-            found = evaluate(reading, model, reading.needed(reading.data), reading.needed(reading.estimates))
+            as_written = _read_model(reading)
+            if found := _under_cures(reading, as_written, options):
+                model = found.bound.code
+            else:
+                model = _with_error_model(reading, as_written)
+                check_evaluable(reading.control, model)
+                found = evaluate(
+                    reading, model, reading.needed(reading.data), reading.needed(reading.estimates)
+                )
         except Unusable as reason:
             failures.append((reading, model, reason))
             continue
@@ -121,9 +127,13 @@ def _without_stale_files(outputs: Outputs, found: Evaluation, suspects: list[Tab
     return replace(outputs, set_aside=outputs.set_aside | stale)
 
 
-def _is_the_data_set(offered: object, outputs: Outputs) -> bool:
-    path = outputs.data.path if outputs.data else None
-    return path is not None and isinstance(offered, str | Path) and Path(offered).resolve() == path.resolve()
+def _for_study(options: ReadOptions, outputs: Outputs) -> ReadOptions:
+    """Without --data where that is the run's own data set."""
+    path, offered = outputs.data.path if outputs.data else None, options.data
+    is_own = (
+        path is not None and isinstance(offered, str | Path) and Path(offered).resolve() == path.resolve()
+    )
+    return replace(options, data=None, data_key=None) if is_own else options
 
 
 def _check_individual_effects(outputs: Outputs) -> None:
@@ -141,16 +151,66 @@ def _check_individual_effects(outputs: Outputs) -> None:
 
 
 def _read_model(outputs: Outputs) -> Code:
-    """Also completes the estimates of a model whose likelihood is written by hand."""
     check_routines(outputs.control)
     estimates = outputs.needed(outputs.estimates)
     items = outputs.data.frame.columns if outputs.data else outputs.tabled.frame.columns
-    model = read_model(outputs.control, estimates, set(items))
+    return read_model(outputs.control, estimates, set(items))
+
+
+def _with_error_model(outputs: Outputs, model: Code) -> Code:
+    """Also completes the estimates of a model whose likelihood is written by hand."""
     if is_hand_written(model, outputs.method):
-        model, outputs.estimates = as_error_model(
-            model, outputs.method, outputs.needed(outputs.data), estimates
-        )
+        known = outputs.needed(outputs.data), outputs.needed(outputs.estimates)
+        model, outputs.estimates = as_error_model(model, outputs.method, *known)
     return model
+
+
+def _under_cures(outputs: Outputs, model: Code, options: ReadOptions) -> Evaluation | None:
+    """The run as a plain model with cures, if its code changes the scale, correlates errors, or has a t."""
+    data, estimates, method = outputs.data, outputs.needed(outputs.estimates), outputs.method
+    if data is None or not (parts := restated(model, estimates)):
+        return None
+    plain, extended = parts
+    if is_hand_written(model, method) and not (reach_y(model) - reach_y(plain)) & estimates.estimated:
+        return None
+
+    def completed(found: Evaluation) -> Evaluation:
+        from ruvcheck.inference.cured import cured, parts_of
+        from ruvcheck.programs.nonmem.run_cures import cures_of
+
+        every = replace(_for_study(options, outputs), endpoint=None)
+        study = with_replay(rebuilt_study(outputs, plain, found, every), outputs, found)
+        if study.model is None or (method.likelihood and len(study.endpoints) > 1):
+            raise Unusable(study.no_replay)
+        own, named = cures_of(study, found, RunModel(model, data, estimates, []), method)
+        return replace(found, cured=cured(study.model, parts_of(study), own), cures=named)
+
+    with contextlib.suppress(InputError), np.errstate(all="ignore"):
+        check_evaluable(outputs.control, model)
+        return evaluate(outputs, plain, data, extended, completed)
+    return None
+
+
+def _replayed(outputs: Outputs, model: Code, found: Evaluation, options: ReadOptions) -> Study:
+    plain = replace(found, cured=None)
+    study = rebuilt_study(outputs, model, plain, options)
+    if not found.cures:
+        return with_replay(study, outputs, plain)
+    from ruvcheck.inference.cured import with_cures
+
+    # The modes depend on every endpoint's cure, so the others are set aside only afterwards.
+    every = (
+        study
+        if options.endpoint is None
+        else rebuilt_study(outputs, model, plain, replace(options, endpoint=None))
+    )
+    every, chosen = with_replay(every, outputs, plain), {endpoint.name for endpoint in study.endpoints}
+    assert every.eta is not None
+    with np.errstate(all="ignore"):
+        cured = with_cures(_with_facts(every, outputs), found.cures, every.eta)
+    return replace(
+        cured, endpoints=tuple(e for e in cured.endpoints if e.name in chosen), cautions=every.cautions
+    )
 
 
 def _stepped_down(outputs: Outputs, model: Code | None, options: ReadOptions, why: object) -> Study:
@@ -192,7 +252,7 @@ def _has_listed_shrinkage(outputs: Outputs, found: Evaluation) -> bool:
 def _with_notes(study: Study, outputs: Outputs, found: Evaluation) -> Study:
     notes, printed = list(study.notes), outputs.listing.eps_shrinkage
     ours, gap = shrinkage_gap(found.z, printed)
-    if gap > _NOTED_POINTS and outputs.data and not found.t_df:
+    if gap > _NOTED_POINTS and outputs.data and not found.bound.code.density:
         listed = ", ".join(f"{value:.1f}%" for value in printed)
         notes.append(f"EPS shrinkage, 100·(1 − RMS), is {ours:.1f}% here and {listed} in the listing.")
     if outputs.estimates and outputs.estimates.source == "the listing":
@@ -223,38 +283,3 @@ def _tabled_residual_fault(study: Study, outputs: Outputs) -> str | None:
 
 def _agree(theirs: Floats, ours: Floats) -> bool:
     return bool(np.linalg.norm(theirs - ours) <= 0.05 * np.linalg.norm(ours))
-
-
-def _with_replay(study: Study, outputs: Outputs, found: Evaluation) -> Study:
-    if reason := found.no_replay or _overruled(study, found):
-        return replace(study, no_replay=reason)
-    model, position = found.population(outputs.method), np.cumsum(found.rows) - 1
-    censored, limit, endpoints = model.censored.copy(), model.limit.copy(), []
-    for endpoint in study.endpoints:
-        rows = position[endpoint.record]
-        endpoints.append(replace(endpoint, model_row=rows))
-        censored[rows] = endpoint.censored
-        if endpoint.limit is not None:
-            limit[rows] = np.where(np.isnan(endpoint.limit), limit[rows], endpoint.limit)
-    if (censored & np.isinf(limit)).any():
-        return replace(
-            study, no_replay="some rows are flagged as censored, and their limit is unknown: give --lloq"
-        )
-    model = replace(model, censored=censored, limit=limit)
-    return replace(study, endpoints=tuple(endpoints), model=model, eta=found.eta[found.individuals])
-
-
-def _overruled(study: Study, found: Evaluation) -> str | None:
-    """Options can change what is judged, and then the model no longer describes it."""
-    z = np.full(len(found.rows), np.nan)
-    z[found.measured] = found.z / sd_per_scale(found.t_df)
-    for endpoint in study.endpoints:
-        measured, rows = ~endpoint.censored, endpoint.record
-        same = found.rows[rows].all() and np.allclose(
-            endpoint.z[measured], z[rows][measured], rtol=0.01, atol=0.01
-        )
-        if not same or endpoint.t_df != found.t_df or endpoint.residual != "rebuilt":
-            return "the options replace the residuals of the run's model"
-        if ((np.diff(endpoint.subject) != 0) != (np.diff(found.data.individual[rows]) != 0)).any():
-            return "--subject makes other subjects than the run's ID"
-    return None

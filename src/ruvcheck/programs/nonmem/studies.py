@@ -9,6 +9,7 @@ from ruvcheck.core.error_model import sd_per_scale
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.ir.tree import assigned
 from ruvcheck.programs.nonmem.cures.error_code import ErrorCode
+from ruvcheck.programs.nonmem.cures.next_model import NextModel
 from ruvcheck.programs.nonmem.endpoint_items import (
     endpoint_items,
     endpoint_labels,
@@ -61,9 +62,11 @@ def rebuilt_study(outputs: Outputs, model: Code, found: Evaluation, options: Rea
         _completed(endpoint, found, correlated, endpoint.residual_source == fit.sd_source)
         for endpoint in study.endpoints
     )
-    return replace(
-        study, endpoints=endpoints, nonmem_code=ErrorCode(found, model, outputs.control, tuple(items))
+    split_by = dict.fromkeys([*items, *{study.columns.get("endpoint", "")} & set(found.data.frame.columns)])
+    code = ErrorCode(
+        found, model, outputs.authored or outputs.control, tuple(split_by), endpoints, study.columns
     )
+    return replace(study, endpoints=endpoints, nonmem_code=code, next_model=NextModel(code, outputs))
 
 
 def _records(outputs: Outputs) -> tuple[pl.DataFrame, Fit]:
@@ -150,3 +153,38 @@ def _completed(endpoint: Endpoint, found: Evaluation, correlated: bool, is_own: 
     if logged and error and error.form != "additive":
         error = None
     return replace(endpoint, error=error, t_df=found.t_df or endpoint.t_df)
+
+
+def with_replay(study: Study, outputs: Outputs, found: Evaluation) -> Study:
+    if reason := found.no_replay or _overruled(study, found):
+        return replace(study, no_replay=reason)
+    model, position = found.population(outputs.method), np.cumsum(found.rows) - 1
+    censored, limit, endpoints = model.censored.copy(), model.limit.copy(), []
+    for endpoint in study.endpoints:
+        rows = position[endpoint.record]
+        endpoints.append(replace(endpoint, model_row=rows))
+        censored[rows] = endpoint.censored
+        if endpoint.limit is not None:
+            limit[rows] = np.where(np.isnan(endpoint.limit), limit[rows], endpoint.limit)
+    if (censored & np.isinf(limit)).any():
+        return replace(
+            study, no_replay="some rows are flagged as censored, and their limit is unknown: give --lloq"
+        )
+    model = replace(model, censored=censored, limit=limit)
+    return replace(study, endpoints=tuple(endpoints), model=model, eta=found.eta[found.individuals])
+
+
+def _overruled(study: Study, found: Evaluation) -> str | None:
+    """Options can change what is judged, and then the model no longer describes it."""
+    z = np.full(len(found.rows), np.nan)
+    z[found.measured] = found.z / sd_per_scale(found.t_df)
+    for endpoint in study.endpoints:
+        measured, rows = ~endpoint.censored, endpoint.record
+        same = found.rows[rows].all() and np.allclose(
+            endpoint.z[measured], z[rows][measured], rtol=0.01, atol=0.01
+        )
+        if not same or endpoint.t_df != found.t_df or endpoint.residual != "rebuilt":
+            return "the options replace the residuals of the run's model"
+        if ((np.diff(endpoint.subject) != 0) != (np.diff(found.data.individual[rows]) != 0)).any():
+            return "--subject makes other subjects than the run's ID"
+    return None

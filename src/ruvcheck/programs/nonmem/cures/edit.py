@@ -1,73 +1,155 @@
-"""Changes to a block of abbreviated code that leave the rest of it as the user wrote it."""
+"""New lines in a run's $ERROR or $PRED, which stays as the user wrote it but for the lines they make idle."""
 
 import re
-import textwrap
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from ruvcheck.ir.tree import Block, assignments, written
-from ruvcheck.programs.nonmem.outputs.control import Record
+from ruvcheck.ir import flow
+from ruvcheck.ir.tree import Block, assignments, symbols, written
+from ruvcheck.programs.nonmem.cures.statements import REMARK, words
+from ruvcheck.programs.nonmem.cures.tracing import Origins, Trace
+from ruvcheck.programs.nonmem.language.code_records import Code, error_kind
+from ruvcheck.programs.nonmem.language.parse import Dialect, parse_code
+from ruvcheck.programs.nonmem.language.vocabulary import RANDOM
+from ruvcheck.programs.nonmem.outputs.control import Control, Record
 
-Statement = tuple[tuple[str, ...], str]
-"""The conditions under which it runs, and its text."""
-
+_LIKELIHOOD = {"Y", "F_FLAG"}
 _OPENS = re.compile(r"\s*(IF\b.*\bTHEN|DO\s*WHILE\b.*)\s*", re.I | re.S)
 _CLOSES = re.compile(r"\s*END\s*(IF|DO)\s*", re.I)
-_EMPTY_IF = re.compile(r"^[ \t]*IF\b.*\bTHEN\n([ \t]*ELSE(\s*IF\b.*)?\n)*[ \t]*END[ \t]*IF\n", re.I | re.M)
+_ELSE = re.compile(r"\s*ELSE(\s*IF\b.*)?\s*", re.I | re.S)
 
 
-def written_out(statements: list[Statement]) -> list[str]:
-    """Never nests one IF in another, where NM-TRAN lets no random variable be set."""
-    lines = []
-    for conditions, group in groupby(statements, key=lambda statement: statement[0]):
-        texts, test = [text for _, text in group], f"IF ({'.AND.'.join(conditions)})"
-        if not conditions:
-            lines += texts
-        elif len(texts) == 1:
-            lines.append(f"{test} {texts[0]}")
-        else:
-            lines += [f"{test} THEN", *(f"  {text}" for text in texts), "ENDIF"]
-    return lines
+class Case(NamedTuple):
+    """Values of the data items that tell endpoints apart, and whether an observation has them."""
+
+    items: Mapping[str, float]
+    observed: bool
 
 
-def spliced(record: Record, code: Block, new: list[str], sets: set[str], obsolete: set[str]) -> str:
-    """The record with `new` after the last line that sets any of `sets`. `code` is the record, parsed.
-
-    Lines that set `obsolete` variables go, unless one that stays would miss them.
-    """
-    targets = {s.line: written(s) for s, _ in assignments(code) if s.line}
-    lines, depth, place, waiting = _lines(record), 0, 0, False
-    for index, (number, text) in enumerate(lines):
-        depth += bool(_OPENS.fullmatch(text)) - bool(_CLOSES.fullmatch(text))
-        waiting = waiting or bool(targets.get(number, set()) & (sets | obsolete))
-        if waiting and depth == 0:
-            place, waiting = index + 1, False
-    before, after = [text for _, text in lines[:place]], [text for _, text in lines[place:]]
-    kept = [text for number, text in lines[:place] if not targets.get(number, set()) & obsolete]
-    kept = _without_empty_ifs(kept)
-    if obsolete and not (words(kept) & obsolete or words(after) & (obsolete - sets)):
-        before = kept
-    elif before:
-        before.append("; The lines below overrule those above.")
-    return "\n".join([f"${record.kind}", *before, *new, *after])
+class Edit(NamedTuple):
+    before: list[str]
+    after: list[str]
+    dropped: set[str]
+    """What the likelihood no longer takes from outside the block."""
 
 
-def words(lines: list[str]) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(lines).upper()))
+class ErrorBlock:
+    """Lines are counted from 0, and a statement that is continued counts as one."""
+
+    def __init__(self, control: Control, model: Code, items: set[str], cases: Sequence[Case]) -> None:
+        self.kind, self.model, self.cases = error_kind(control), model, cases
+        text = "".join(re.sub(r"^\$\w+", "", record.source) for record in control.all(self.kind))
+        self.lines = re.findall(r"(?:[^;\n]*&[ \t]*(?:;.*)?\n(?:[ \t]*(?:;.*)?\n)*)*.*\n", text)
+        self.lines = [line.removesuffix("\n") for line in self.lines]
+        self.code = _parsed(self.lines, 0, model.dialect, items)
+        self.targets = {s.line: written(s) for s, _ in assignments(self.code)}
+        self.traces = [Trace(self.code, case.items) for case in cases]
+        others = (record.text for record in control.records if record.kind not in (self.kind, "PROBLEM"))
+        self.elsewhere = words("\n".join(others))
+        random = flow.dependents(flow.dependencies(model.pk + self.code, through_tests=False), *RANDOM)
+        self._forgotten = random - flow.carried(self.code).recursive
+        self._carried = self._carried_by(self.code)
+        self.needs = self._needs(self.traces, self._carried)
+
+    def with_lines(self, new: list[str], outputs: set[str]) -> Edit:
+        """`outputs` are the variables, beside Y, that the new lines take over."""
+        added, outputs = _parsed(new, len(self.lines), Dialect(), set()), outputs | _LIKELIHOOD
+        place = self._place(outputs | (flow.inputs(added) - {"DV"}))
+        early = [node for node in self.code if next(assignments([node]), (None,))[0] is not None]
+        cut = sum(next(assignments([node]))[0].line < place for node in early)
+        traces = [Trace([*early[:cut], *added, *early[cut:]], case.items) for case in self.cases]
+        carried = self._carried | {
+            name: lines for name, lines in self._carried_by(added).items() if "__" in name
+        }
+        was_used = set().union(*(trace.behind(outputs, (), self._carried) for trace in self.traces))
+        wanted = outputs | self.elsewhere | {"IPRED", "IPRE", "IRES"}
+        wanted |= {name for names in self.targets.values() for name in names if name.startswith("MU_")}
+        staying = self.targets.keys() - was_used
+        idle = was_used.difference(*(trace.behind(wanted, staying, carried) for trace in traces))
+        kept = self._without(idle)
+        while missed := self._missed(idle, kept, place, words("\n".join(new)), outputs):
+            kept = self._without(idle := idle - missed)
+        before, after = ([kept[n] for n in kept if (n < place) == side] for side in (True, False))
+        return Edit(before if 0 in kept else ["", *before], after, self.needs - self._needs(traces, carried))
+
+    def _carried_by(self, code: Block) -> Origins:
+        carried: Origins = {}
+        for statement, _ in assignments(code):
+            for name in written(statement) - self._forgotten:
+                carried[name] = carried.get(name, frozenset()) | {statement.line}
+        return carried
+
+    def _needs(self, traces: list[Trace], carried: Origins) -> set[str]:
+        observed = (trace for trace, case in zip(traces, self.cases, strict=True) if case.observed)
+        direct = set().union(*(trace.inputs(trace.behind(_LIKELIHOOD, (), carried)) for trace in observed))
+        return flow.closure(flow.dependencies(self.model.pk + self.model.des), direct)
+
+    def _place(self, names: set[str]) -> int:
+        """After the last line that sets any of these, outside every IF. A user's simulation may follow."""
+        setting = (
+            statement.line
+            for statement, tests in assignments(self.code)
+            if written(statement) & names
+            and (self.model.restated or not any("ICALL" in symbols(test) for test in tests))
+        )
+        last, depth = max(setting, default=len(self.lines) - 1), 0
+        for number, text in enumerate(map(_bare, self.lines)):
+            depth += bool(_OPENS.fullmatch(text)) - bool(_CLOSES.fullmatch(text))
+            if number >= last and depth == 0:
+                return number + 1
+        return len(self.lines)
+
+    def _without(self, idle: set[int]) -> dict[int, str]:
+        """By number. An idle line that has a comment stays, as a comment."""
+        gone, opened = set(idle), list[tuple[list[int], list[int]]]()
+        for number, text in enumerate(map(_bare, self.lines)):
+            if _OPENS.fullmatch(text):
+                opened.append(([number], []))
+            elif opened and _ELSE.fullmatch(text):
+                opened[-1][0].append(number)
+            elif opened and _CLOSES.fullmatch(text):
+                frame, inside = opened.pop()
+                gone.update(line for line in frame if line > max(inside, default=-1))
+                gone.update([] if inside else [number])
+            elif text.strip() and number not in gone:
+                for _, inside in opened:
+                    inside.append(number)
+        kept = {}
+        for number, text in enumerate(self.lines):
+            if (
+                text.lstrip().startswith(REMARK)
+                and min((n for n in self.targets if n > number), default=0) in gone
+            ):
+                continue
+            if number not in gone:
+                kept[number] = text
+            elif ";" in text:
+                kept[number] = re.sub(r"(?m)^(\s*)", r"\1; ", text)
+        return kept
+
+    def _missed(
+        self, idle: set[int], kept: dict[int, str], place: int, new: set[str], outputs: set[str]
+    ) -> set[int]:
+        """NM-TRAN wants a variable defined before it is named, even where that line cannot run."""
+        defined: set[str] = set()
+        for number in range(len(self.lines)):
+            defined |= outputs if number == place else set()
+            own = self.targets.get(number, set()) - defined if number not in idle else set()
+            defined |= own
+            lacking = (words(kept.get(number, "")) | (new - outputs if number == place else set())) - defined
+            if missed := {line for line in idle if line < number and self.targets[line] & lacking}:
+                return missed
+        return set()
 
 
-def _lines(record: Record) -> list[tuple[int, str]]:
-    """Each statement with the number of its last line."""
-    first, _, rest = record.text.partition("\n")
-    lines: list[tuple[int, str]] = []
-    for number, text in enumerate([first.strip(), *textwrap.dedent(rest).split("\n")], record.line):
-        if text.strip():
-            start = lines.pop()[1] + "\n" if lines and lines[-1][1].endswith("&") else ""
-            lines.append((number, start + text.rstrip()))
-    return lines
+def _bare(line: str) -> str:
+    if line.lstrip().startswith('"'):
+        return line.replace("\n", " ")
+    return re.sub(r"&[ \t]*\n\s*&?|\n", " ", re.sub(r";.*", "", line))
 
 
-def _without_empty_ifs(lines: list[str]) -> list[str]:
-    text, count = "".join(f"{line}\n" for line in lines), 1
-    while count:
-        text, count = _EMPTY_IF.subn("", text)
-    return text.splitlines()
+def _parsed(lines: list[str], first: int, dialect: Dialect, items: set[str]) -> Block:
+    return parse_code(
+        Record("ERROR", "\n".join(map(_bare, lines)), first), replace(dialect, whole=True), items
+    )

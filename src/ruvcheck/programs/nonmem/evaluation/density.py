@@ -8,23 +8,21 @@ from ruvcheck.core.arrays import Floats
 from ruvcheck.core.errors import Unusable
 from ruvcheck.ir import flow
 from ruvcheck.ir.tree import (
-    Apply,
     Assign,
     Block,
-    Expression,
     Kind,
     Symbol,
     assigned,
     assignments,
     call,
-    nodes,
     rewritten,
     written,
 )
 from ruvcheck.ir.variance import VARIANCE
+from ruvcheck.programs.nonmem.evaluation.restating import Residuals, with_unit_error
 from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
 from ruvcheck.programs.nonmem.language.code_records import Code
-from ruvcheck.programs.nonmem.language.vocabulary import F_FLAG, Y, symbol
+from ruvcheck.programs.nonmem.language.vocabulary import F_FLAG, Y
 from ruvcheck.programs.nonmem.outputs.dataset import DataSet
 from ruvcheck.programs.nonmem.outputs.estimates import Estimates
 from ruvcheck.programs.nonmem.outputs.method import Method
@@ -47,11 +45,12 @@ def as_error_model(
     refusal = Unusable(
         f"Y at line {line} is a hand-written likelihood, and not a Student-t or normal density"
     )
-    if (parts := _standardisation(model)) is None or "DV" in assigned(model.error):
+    residuals = Residuals(model)
+    residual = residuals.nearest(len(residuals.statements) - 1)
+    if residual is None or residual.formula is not None or "DV" in assigned(model.error):
         raise refusal
-    eps = estimates.count("SIGMA") + 1
-    estimates = replace(estimates, values=estimates.values | {f"SIGMA({eps},{eps})": 1.0})
-    y = call("+", parts[0], call("*", parts[1], symbol(f"EPS({eps})")))
+    eps, estimates = with_unit_error(estimates)
+    y = call("+", residual.prediction, call("*", residual.scale, eps))
     ordinary: Block = [Assign(F_FLAG, 0.0), Assign(Y, y, line)]
     kept: Block = [Assign(_DENSITY, Y), Assign(_KIND, F_FLAG)]
     probed = replace(model, error=model.error + kept + ordinary)
@@ -64,18 +63,6 @@ def as_error_model(
     # The lines that computed the density no longer reach Y.
     unused = rewritten(model.error, lambda s: [] if written(s) & {"Y", "F_FLAG"} else [s])
     return replace(model, error=unused + ordinary, t_df=t_df if t_df < 1e4 else None, density=True), estimates
-
-
-def _standardisation(model: Code) -> tuple[Expression, Expression] | None:
-    statements = [statement for statement, _ in assignments(model.error)]
-    definitions = {min(written(statement)): statement.value for statement in statements}
-    for node in (node for statement in statements for node in nodes(statement.value)):
-        if isinstance(node, Apply) and node.function == "/":
-            above, scale = node.arguments
-            match definitions.get(above) if isinstance(above, Symbol) else above:
-                case Apply("-", ("DV", f)) | Apply("-", (f, "DV")):
-                    return f, scale
-    return None
 
 
 def _log_densities(bound: RunModel, method: Method) -> list[Floats]:

@@ -29,9 +29,14 @@ def matches(found: Evaluation, method: Method, modes: Modes, solver_digits: floa
 
     def objective(model: PopulationModel, start: Floats) -> Floats:
         model = _linearised(model) if method.objective == "first order" else model
-        return find_modes(model, model.subjects, model.y, model.censored, start, 1e-3).objective
+        modes = find_modes(model, model.subjects, model.y, model.censored, start, 1e-3)
+        return modes.objective - 2 * model.log_jacobian
 
-    own = objective(model, modes.eta) if method.objective == "first order" else modes.objective
+    own = (
+        objective(model, modes.eta)
+        if method.objective == "first order"
+        else modes.objective - 2 * model.log_jacobian
+    )
     ours, rows = float(own.sum()), len(model.y)
     if not near:
         allowed = _EXACT[0] + (_EXACT[1] + 10 ** (1 - solver_digits)) * rows

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from ruvcheck.core.arrays import Floats, Mask
+from ruvcheck.core.cure import Cures
 from ruvcheck.core.population import PopulationModel
 from ruvcheck.engine.bound_model import Columns
 from ruvcheck.engine.runner import LOOSER, PRECISION
+from ruvcheck.inference.likelihood import given_earlier
 from ruvcheck.inference.modes import Modes, with_reach
 from ruvcheck.inference.simulation import with_rough
 from ruvcheck.ir.tree import assigned, assignments, read, written
@@ -36,6 +38,9 @@ class Evaluation:
     certain: bool = False
     """Whether the model has been shown to be the run's without the help of its tables."""
     stale_effects: bool = False
+    cured: PopulationModel | None = None
+    """For code that was restated: the model that it had, with the same parameters and effects."""
+    cures: Cures = field(default_factory=dict)
 
     @property
     def data(self) -> DataSet:
@@ -69,6 +74,13 @@ class Evaluation:
 
     @property
     def z(self) -> Floats:
+        """As NONMEM has it."""
+        if model := self.cured:
+            lanes = model.subjects
+            f, scale = given_earlier(
+                model, lanes.row, model.y, model.censored, *model.at(lanes, self.eta[self.individuals])
+            )
+            return ((model.y - f) / scale)[self.measured[self.rows]]
         return (self.data.column("DV") - self.values["Y"])[self.measured] / self.scale[self.measured]
 
     @cached_property
@@ -97,6 +109,8 @@ class Evaluation:
         return float(np.abs(np.einsum("in,ij,jn->n", h[:, :-1], sigma, h[:, 1:])[grouped]).max())
 
     def population(self, method: Method) -> PopulationModel:
+        if self.cured:
+            return self.cured
         bound, rows = self.bound, self.rows
         effects, estimates = (
             np.array([effect.number - 1 for effect in bound.program.effects], int),

@@ -23,7 +23,7 @@ def witnesses(model: Code, tabled: Tabled, sampling: bool) -> dict[str, str]:
     graph = flow.dependencies(model.statements, through_tests=False)
     own = assigned(model.error) | ({"F"} if model.kinetics.n else set())
     usable = {name for name in tabled.frame.columns if name in tabled} - tabled.per_individual
-    usable -= {"Y", "CIPRED", "CIPREDI"} if model.density else set()
+    usable -= set() if model.keeps_y else {"Y", "CIPRED", "CIPREDI"}
     behind = (flow.closure(graph, ["Y"]) & flow.dependents(graph, *RANDOM)) - flow.dependents(graph, "DV")
     # After an EM method the built-in prediction is at the conditional mean.
     built_in = set() if sampling else usable & {"CIPRED", "CIPREDI"}

@@ -1,5 +1,6 @@
 """Evaluates a run's model, and accepts it only if it reproduces what the run wrote."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -31,8 +32,14 @@ _WEAK_CORRELATION = 0.2
 """Replay simulates independent errors, which stand in for those correlated no more than this."""
 
 
-def evaluate(outputs: Outputs, model: Code, data: DataSet, estimates: Estimates) -> Evaluation:
-    """Raises Unusable unless the model reproduces what the run wrote."""
+def evaluate(
+    outputs: Outputs,
+    model: Code,
+    data: DataSet,
+    estimates: Estimates,
+    completed: Callable[[Evaluation], Evaluation] = lambda same: same,
+) -> Evaluation:
+    """Raises Unusable unless the model reproduces what the run wrote, once it is `completed` by any cures."""
     columns = witnesses(model, outputs.tabled, outputs.method.sampling)
     exact, phi = saved_effects(outputs, model, data)
     helpful = {"YLO", *(f"MU_{name[4:-1]}" for name in phi if name.startswith("PHI"))}
@@ -40,14 +47,11 @@ def evaluate(outputs: Outputs, model: Code, data: DataSet, estimates: Estimates)
     shown = {*columns.values(), *beside_y(model), *(assigned(model.statements) & helpful)} - {"Y"}
     bound = RunModel(model, data, estimates, sorted(shown))
     complete = all(effect in exact for effect in bound.program.effects)
-    if outputs.never_run:
-        return _at_initials(outputs, bound)
-    start = _starting_effects(bound, exact, phi)
-    return _checked(outputs, bound, start, complete, columns)
+    saved = completed(_unverified(bound, _starting_effects(bound, exact, phi), complete or outputs.never_run))
+    return _at_initials(outputs, saved) if outputs.never_run else _checked(outputs, saved, complete, columns)
 
 
-def _at_initials(outputs: Outputs, bound: RunModel) -> Evaluation:
-    found = _unverified(bound, bound.at_zero, True)
+def _at_initials(outputs: Outputs, found: Evaluation) -> Evaluation:
     if found.no_replay:
         raise Unusable(found.no_replay)
     model = found.population(outputs.method)
@@ -77,12 +81,10 @@ def _starting_effects(bound: RunModel, exact: Columns, phi: Columns) -> Floats:
     return eta
 
 
-def _checked(
-    outputs: Outputs, bound: RunModel, start: Floats, complete: bool, columns: dict[str, str]
-) -> Evaluation:
-    saved = _unverified(bound, start, complete)
+def _checked(outputs: Outputs, saved: Evaluation, complete: bool, columns: dict[str, str]) -> Evaluation:
+    bound, start = saved.bound, saved.eta
     comparison = TableCheck(bound, outputs.tabled, saved.measured, solver_digits(outputs.control, bound.code))
-    has_pred = "PRED" in outputs.tabled and not bound.code.density
+    has_pred = "PRED" in outputs.tabled and bound.code.keeps_y
     typical = {"PRED": "Y"} if has_pred and not (complete and columns) else {}
     mismatch = comparison.mismatch(typical, bound.at_zero) if typical else None
     if mismatch := mismatch or (comparison.mismatch(columns, start) if complete else None):
@@ -135,7 +137,7 @@ def contradiction(found: Evaluation, outputs: Outputs, tabled: Tabled) -> str | 
     """Where a table's predictions are not those of a model that is known to be the run's."""
     bound = found.bound
     comparison = TableCheck(bound, tabled, found.measured, solver_digits(outputs.control, bound.code))
-    typical = {"PRED": "Y"} if "PRED" in tabled and not bound.code.density else {}
+    typical = {"PRED": "Y"} if "PRED" in tabled and bound.code.keeps_y else {}
     columns = witnesses(bound.code, tabled, outputs.method.sampling)
     columns = {column: name for column, name in columns.items() if name in bound.program.results}
     return comparison.mismatch(typical, bound.at_zero) or comparison.mismatch(columns, found.eta, True)

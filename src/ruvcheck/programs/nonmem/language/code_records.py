@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ruvcheck.core.errors import Unusable
 from ruvcheck.ir import flow
@@ -37,6 +37,14 @@ class Code:
     density: bool = False
     """The run's Y was a density, and `error` has the prediction and scale that it implies."""
     t_df: float | None = None
+    restated: bool = False
+    """`error` leaves out the run's change of scale, correlation or t density, which cures put back."""
+    dialect: Dialect = field(default_factory=Dialect)
+
+    @property
+    def keeps_y(self) -> bool:
+        """Whether Y is the one that NONMEM had, and so gives its PRED."""
+        return not (self.density or self.restated)
 
     @property
     def statements(self) -> Block:
@@ -61,6 +69,7 @@ def read_model(control: Control, estimates: Estimates, items: set[str]) -> Code:
         _with_random_zeroed(des, random, items | assigned(pk)),
         [Assign(F_FLAG, 0.0), *_with_random_zeroed(error, random, given)],
         pk_calls=_pk_calls(called.text.upper() if called else ""),
+        dialect=dialect,
     )
 
 

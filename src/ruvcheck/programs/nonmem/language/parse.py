@@ -49,6 +49,8 @@ class Dialect:
     """ETA(OCC)=ETA(3,4) lets the data item OCC choose among those ETAs."""
     labels: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     protect: bool = False
+    whole: bool = False
+    """Keeps the branches that run only in simulation or in tables."""
 
     def replaced(self, record: Record) -> str:
         """In capitals. Its length is checked first, as replacements can multiply it."""
@@ -230,7 +232,7 @@ class _Builder:
 
     def reference(self, name: str, *arguments: Expression) -> Expression:
         if not arguments:
-            return _WHILE_FITTING.get(name, symbol(name))
+            return symbol(name) if self.dialect.whole else _WHILE_FITTING.get(name, symbol(name))
         if chosen := self._selection(name, arguments[0]):
             return chosen
         name, indices = _ALIASES.get(name, name), [index for index in arguments if isinstance(index, float)]

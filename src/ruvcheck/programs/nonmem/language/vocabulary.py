@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, reduce
 
-from ruvcheck.ir.tree import Apply, Expression, Kind, Symbol, call
+from ruvcheck.core.errors import Unusable
+from ruvcheck.ir.tree import Apply, Expression, Kind, Pick, Symbol, call
 
 _KINDS = {
     **dict.fromkeys(("THETA", "OMEGA", "SIGMA"), Kind.PARAMETER),
@@ -40,6 +41,8 @@ _FORMULAS: dict[str, Callable[[Expression], Expression]] = {
     "PHE": lambda x: call("min", x, _LARGEST_EXPONENT),
 }
 _SPELLED = {ours: theirs for theirs, ours in reversed(_RENAMED.items())}
+_BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 3, "^": 4}
+_RELATIONS = {"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE", ">": "GT", ">=": "GE"}
 VERBATIM = "VERBATIM_FORTRAN"
 
 
@@ -66,13 +69,21 @@ def function(name: str, arguments: tuple[Expression, ...], protect: bool) -> Exp
     return Apply(plain or ("verbatim Fortran" if name == VERBATIM else f"the function {name}"), arguments)
 
 
-def as_fortran(node: Expression) -> str:
-    """Fortran lets no sign follow another operator, so every negation keeps its brackets."""
+def as_fortran(node: Expression, within: str = "") -> str:
+    """As an operand of `within`. No sign may follow an operator, so negations keep their brackets."""
+    if isinstance(node, Pick) or (isinstance(node, Apply) and node.function in ("and", "or", "not")):
+        raise Unusable("the error code has a test or a subscript that cannot be written again")
     if not isinstance(node, Apply):
-        return str(node).upper().removesuffix(".0")
-    arguments = [as_fortran(argument) for argument in node.arguments]
-    if node.function in _SPELLED:
-        return f"{_SPELLED[node.function]}({','.join(arguments)})"
-    if node.function == "negative":
-        return f"(-{arguments[0]})"
-    return f"({(f' {node.function} ' if node.function in '+-' else node.function).join(arguments)})"
+        text = str(node).upper().removesuffix(".0")
+        return f"({text})" if text.startswith("-") else text
+    name, arguments = node
+    if name in _SPELLED:
+        return f"{_SPELLED[name]}({','.join(map(as_fortran, arguments))})"
+    if name == "negative":
+        return f"(-{as_fortran(arguments[0], '*')})"
+    if name not in _BINDING:
+        return f"{as_fortran(arguments[0])}.{_RELATIONS[name]}.{as_fortran(arguments[1])}"
+    left = as_fortran(arguments[0], "^" if name == "**" else name)
+    right = as_fortran(arguments[1], {"-": "*", "/": "**", "**": "^"}.get(name, name))
+    text = f"{left} {name} {right}" if name in "+-" else f"{left}{name}{right}"
+    return f"({text})" if _BINDING[name] < _BINDING.get(within, 0) else text

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from ruvcheck.core.errors import InputError, Unusable
@@ -32,6 +33,8 @@ class Record:
     text: str
     """Without the record's name and comments, with its line breaks."""
     line: int
+    source: str = ""
+    """As it was written, up to the next record."""
 
     @cached_property
     def options(self) -> list[Option]:
@@ -60,6 +63,8 @@ class Control:
     records: tuple[Record, ...]
     problem: int
     n_estimating: int
+    preamble: str = ""
+    """The comments and records before the first problem."""
 
     def all(self, kind: str) -> list[Record]:
         return [record for record in self.records if record.kind == kind]
@@ -81,7 +86,10 @@ def parse_control(text: str) -> Control:
         if record.kind == "PROBLEM" or not problems:
             problems.append([])
         problems[-1].append(record)
-    problems = [problem for problem in problems if problem[0].kind == "PROBLEM"]
+    comments = takewhile(lambda line: not _RECORD.search(line.partition(";")[0]), split_lines(text))
+    preamble = "".join(f"{line}\n" for line in comments if line.lstrip().startswith(";"))
+    if problems and problems[0][0].kind != "PROBLEM":
+        preamble += "".join(record.source for record in problems.pop(0))
     if not problems:
         raise InputError("line 1: there is no $PROBLEM record")
     estimating = [i for i, problem in enumerate(problems) if any(r.kind == "ESTIMATION" for r in problem)]
@@ -90,21 +98,26 @@ def parse_control(text: str) -> Control:
     for earlier in reversed(problems[:chosen]):
         present = {*_OWN_RECORDS, *(record.kind for record in records)}
         records = [record for record in earlier if record.kind not in present] + records
-    return Control(tuple(records), chosen + 1, len(estimating))
+    return Control(tuple(records), chosen + 1, len(estimating), preamble)
 
 
 def _records(text: str) -> list[Record]:
-    found: list[tuple[str, list[str], int]] = []
+    found: list[tuple[str, list[str], int, list[str]]] = []
     for number, line in enumerate(split_lines(text), 1):
-        line = line.partition(";")[0]
+        line, mark, comment = line.partition(";")
         is_free_text = line.lstrip().upper().startswith(("$PRO", '"'))
         first, *rest = [line] if line.lstrip().startswith('"') else _RECORD.split(line, maxsplit=is_free_text)
         if found:
             found[-1][1].append(first)
-        found += [
-            (_kind(name.upper()), [body], number) for name, body in zip(rest[::2], rest[1::2], strict=True)
-        ]
-    return [Record(kind, "\n".join(lines), number) for kind, lines, number in found]
+            found[-1][3].append(first.rstrip() + "\n" * bool(first.strip()) if rest else first)
+        for name, body in zip(rest[::2], rest[1::2], strict=True):
+            found.append((_kind(name.upper()), [body], number, [f"${name}{body}"]))
+        if found:
+            found[-1][3].append(f"{mark}{comment}\n")
+    return [
+        Record(kind, "\n".join(lines), number, "".join(source).removesuffix("\n") + "\n")
+        for kind, lines, number, source in found
+    ]
 
 
 def _kind(name: str) -> str:

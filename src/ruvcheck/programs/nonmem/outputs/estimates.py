@@ -47,6 +47,11 @@ class Estimates:
         numbers = (int(name[6:-1].split(",")[0]) for name in self.values if name.startswith(kind))
         return max(numbers, default=0)
 
+    def is_unit(self, eps: int) -> bool:
+        """Whether this EPS has its variance fixed at 1."""
+        name = f"SIGMA({eps},{eps})"
+        return self.values.get(name) == 1 and name not in self.estimated
+
     def matrix(self, kind: str, values: Named | None = None) -> Floats:
         values = self.values if values is None else values
         return initials.symmetric(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,21 +25,35 @@ class Initials(NamedTuple):
 
 
 @dataclass
-class _Value:
+class Value:
     numbers: list[float]
-    words: set[str] = field(default_factory=set)
+    words: set[str]
     """The first three letters of each option."""
+    inner: set[str]
+    """Those of them that stand within its brackets."""
+    span: tuple[int, int]
+    """In the record's text. Values that are `repeated`, as by x3, share it."""
+    repeated: bool
+    fix_span: tuple[int, int] | None = None
+
+    @property
+    def fixed(self) -> bool:
+        return bool(self.words & {"FIX", "UNI"})
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of a THETA."""
+        lower = self.numbers[0] if len(self.numbers) > 1 else -math.inf
+        return lower, self.numbers[2] if len(self.numbers) > 2 else math.inf
 
 
 def thetas(records: list[Record]) -> tuple[Initials, Floats]:
     """With the lower and the upper bound of each."""
-    values = [value for record in records for value in _values(record)]
-    bounded = [
-        [-math.inf, *v.numbers, math.inf] if len(v.numbers) < 2 else [*v.numbers, math.inf] for v in values
-    ]
-    lower, value, upper = np.array([numbers[:3] for numbers in bounded]).reshape(-1, 3).T
-    free = np.array([not {"FIX", "UNI"} & v.words for v in values], dtype=bool)
-    return Initials(value, free & (lower != upper)), np.column_stack([lower, upper])
+    every = [value for record in records for value in values(record)]
+    start = np.array([value.numbers[len(value.numbers) > 1] for value in every])
+    bounds = np.array([value.bounds for value in every]).reshape(-1, 2)
+    free = np.array([not value.fixed for value in every], dtype=bool)
+    return Initials(start, free & (bounds[:, 0] != bounds[:, 1])), bounds
 
 
 def all_blocks(records: list[Record]) -> list[Initials]:
@@ -84,33 +98,45 @@ def is_triangle(count: int) -> bool:
     return size * (size + 1) == 2 * count
 
 
-def _values(record: Record) -> list[_Value]:
-    values: list[_Value] = []
+def values(record: Record) -> list[Value]:
+    found: list[Value] = []
     leading: set[str] = set()
-    for group, times, number, word, stray in _VALUE.findall(
-        re.sub(f"{_SETTING}|{_LABEL}|&", " ", record.text.upper())
-    ):
+    text = re.sub(f"{_SETTING}|{_LABEL}|&", lambda match: " " * len(match[0]), record.text.upper())
+    for match in _VALUE.finditer(text):
+        group, times, number, word, stray = match.groups("")
         if stray:
             raise record.fault(f"cannot be read at {stray!r}")
         if word:
-            (values[-1].words if values else leading).add(word[:3])
+            (found[-1].words if found else leading).add(word[:3])
+            if found and word.startswith("FIX"):
+                found[-1].fix_span = match.span()
             continue
         # In (0,,10) NONMEM searches for the initial value.
         inside = re.findall(rf"({_NUMBER}|,\s*(?=,))|([A-Z]+)", group or number)
         numbers = [math.nan if "," in text else fortran_number(text) for text, _ in inside if text]
-        if not numbers or len(values) + int(times or 1) > MAX_PARAMETERS**2 // 20:
+        if not numbers or len(found) + int(times or 1) > MAX_PARAMETERS**2 // 20:
             raise record.fault("has empty brackets or too many values")
-        values += [
-            _Value(numbers, {word[:3] for _, word in inside} | leading) for _ in range(int(times or 1))
+        inner = {word[:3] for _, word in inside if word}
+        found += [
+            Value(numbers, inner | leading, inner, match.span(), bool(times)) for _ in range(int(times or 1))
         ]
-    return values
+    return found
+
+
+def settings(record: Record) -> dict[str, list[float]]:
+    """BLOCK(2), SAME, VALUES(a,b) and the like, by their first letters."""
+    pairs = re.findall(_SETTING, record.text.upper())
+    return {name: list(map(fortran_number, re.findall(_NUMBER, inside))) for name, inside in pairs}
+
+
+def options(record: Record) -> set[str]:
+    """The first three letters of each other word."""
+    text = re.sub(f"{_SETTING}|{_LABEL}", " ", record.text.upper())
+    return {word[:3] for word in re.findall(r"[A-Z]{2,}", text)}
 
 
 def _blocks(record: Record, previous: Initials | None) -> Iterator[Initials]:
-    settings = {
-        name: re.findall(_NUMBER, inside) for name, inside in re.findall(_SETTING, record.text.upper())
-    }
-    given = {name: [fortran_number(text) for text in numbers] for name, numbers in settings.items()}
+    given = settings(record)
     size = (given.get("SAME") if "SAME" in given else given.get("BLO")) or [1.0]
     if not 1 <= size[0] <= MAX_PARAMETERS:
         raise record.fault(f"needs a size from 1 to {MAX_PARAMETERS}")
@@ -121,18 +147,15 @@ def _blocks(record: Record, previous: Initials | None) -> Iterator[Initials]:
     elif "BLO" in given:
         yield _block(record, int(size[0]), given.get("VAL", []))
     else:
-        for value in _values(record):
+        for value in values(record):
             yield from (_scaled(np.array([[number]]), value.words) for number in value.numbers)
 
 
 def _block(record: Record, size: int, pair: list[float]) -> Initials:
-    words = {
-        word[:3]
-        for word in re.findall(r"[A-Z]{2,}", re.sub(f"{_SETTING}|{_LABEL}", " ", record.text.upper()))
-    }
+    words = options(record)
     if len(pair) == 2:
         return _scaled(np.where(np.eye(size, dtype=bool), *pair), words)
-    numbers = [number for value in _values(record) for number in value.numbers]
+    numbers = [number for value in values(record) for number in value.numbers]
     if len(numbers) != size * (size + 1) // 2:
         raise record.fault(f"has {len(numbers)} values for a block of {size}")
     return _scaled(symmetric(np.array(numbers)), words)
@@ -164,9 +187,9 @@ def labels(records: list[Record]) -> dict[str, int]:
             named = re.findall(r"\w+", listed[1] if listed else " ".join(match[0] for match in written))
             found |= {name: number for number, name in enumerate(named, start)}
         else:
-            before = (_values(Record(record.kind, text[: match.start()], record.line)) for match in written)
+            before = (values(Record(record.kind, text[: match.start()], record.line)) for match in written)
             found |= {
-                match[0].strip("= \t\n"): start + len(values)
-                for match, values in zip(written, before, strict=True)
+                match[0].strip("= \t\n"): start + len(earlier)
+                for match, earlier in zip(written, before, strict=True)
             }
     return found

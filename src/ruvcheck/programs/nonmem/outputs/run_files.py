@@ -38,6 +38,8 @@ class Outputs:
     inputs: list[Path]
     to_refit: bool = False
     """The model is wanted as a start for estimation, so it may go unverified where nothing can verify it."""
+    authored: Control | None = None
+    """The user's own file, where the listing's copy differs from it only in layout and paths."""
     estimates: Estimates | None = None
     data: DataSet | None = None
     tabled: Tabled = field(default_factory=Tabled)
@@ -101,6 +103,10 @@ def read_outputs(run: RunPaths, to_refit: bool = False) -> Outputs:
         return replace(outputs, estimates=initial_estimates(control))
     if echo and run.control and any(_code(edited) != _code(control) for edited in _edited_controls(run)):
         outputs.set_aside[run.control] = "its code has changed since the run, so the listing's copy is used"
+    if echo and run.control:
+        outputs.authored = next(
+            (one for one in _edited_controls(run) if _meaning(one) == _meaning(control)), None
+        )
     if control.n_estimating > 1:
         outputs.notes.append(f"Of the run's {control.n_estimating} estimation problems, this is the first.")
     try:
@@ -117,6 +123,13 @@ def read_outputs(run: RunPaths, to_refit: bool = False) -> Outputs:
 
 def _code(control: Control) -> list[str]:
     return ["".join(record.text.upper().split()) for kind in _CODE for record in control.all(kind)]
+
+
+def _meaning(control: Control) -> dict[str, str]:
+    kinds = {record.kind for record in control.records} - {"PROBLEM"}
+    texts = {kind: "".join(record.text for record in control.all(kind)) for kind in kinds}
+    texts["DATA"] = texts.get("DATA", "").replace(dataset.data_name(control.get("DATA")) or "", "", 1)
+    return {kind: "".join(text.upper().split()) for kind, text in texts.items()}
 
 
 def readings(outputs: Outputs, offered_data: object = None) -> Iterator[Outputs]:
