@@ -14,30 +14,42 @@ from benchmarks.validation import misfits, tables
 from benchmarks.validation.cache import FOLDER
 from benchmarks.validation.designs import DESIGNS
 from benchmarks.validation.judge import REFERENCES, trial
+from benchmarks.validation.sizes import CAUSE_SIZES
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make validate", description=__doc__)
     parser.add_argument("--correct", type=int, default=200, help="correct studies for each design")
-    parser.add_argument("--misfit", type=int, default=40, help="studies for each misfit in each design")
+    parser.add_argument(
+        "--misfit", type=int, default=40, help="studies for each misfit in each design; half for some tables"
+    )
     parser.add_argument("--first-seed", type=int, default=2000, help="lower seeds were used in development")
     options = parser.parse_args()
 
     def seeds(count: int) -> range:
         return range(options.first_seed, options.first_seed + count)
 
+    def correct(design: str) -> int:
+        return options.correct // (4 if DESIGNS[design].subjects > 1000 else 1)
+
+    half, replay = options.misfit // 2, ("replay",)
     work = [
         (design, misfits.CORRECT, 1.0, seed, REFERENCES)
         for design in DESIGNS
-        for seed in seeds(options.correct)
+        for seed in seeds(correct(design))
     ]
-    work += [(*cell, 1.0, seed, REFERENCES) for cell in misfits.cells() for seed in seeds(options.misfit)]
-    for fraction in (1 / 2, 1 / 3):
-        work += [
-            (*cell, fraction, seed, ("replay",))
-            for cell in misfits.sized_cells()
-            for seed in seeds(options.misfit)
-        ]
+    work += [(*cell, 1.0, seed, REFERENCES) for cell in misfits.cells() for seed in seeds(half)]
+    work += [
+        (design, name, 1.0, seed, replay)
+        for name, sizes in CAUSE_SIZES.items()
+        for design in sizes
+        for seed in seeds(half)
+    ]
+    for cell in misfits.sized_cells():
+        # The peers at full size, and replay at a third, are what the target compares.
+        work += [(*cell, 1.0, seed, ()) for seed in seeds(options.misfit)[half:]]
+        work += [(*cell, 1 / 3, seed, replay) for seed in seeds(options.misfit)]
+        work += [(*cell, 1 / 4, seed, replay) for seed in seeds(half)]
 
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THREADS="1")
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import ruvcheck
-from benchmarks.validation.misfits import CORRECT, VARIANCE_MISFITS
+from benchmarks.validation.misfits import CAUSES, CORRECT, VARIANCE_MISFITS
 from benchmarks.validation.studies import FittedStudy, fitted_study
 
 REFERENCES = ("replay", "draws", "table", "bound", "unit")
@@ -40,6 +40,8 @@ def trial(
         {**case, "method": name, **_outcome(study, diagnose(study, name), misfit, fraction)}
         for name in references
     ]
+    if misfit in CAUSES:
+        return rows
     peers = study.peers
     tests = {"refit": (peers.refit, 0.05)}
     if fraction == 1:
@@ -64,6 +66,9 @@ def _outcome(
         "kinds": sorted(kinds),
         "cautions": sorted({caution.kind for caution in result.cautions}),
     }
+    if misfit in CAUSES:
+        outcome["first"] = bool(result.cause and result.cause.name == misfit)
+        outcome["gain"] = next((one.gain for one in result.candidates if one.name == misfit), None)
     ratios = [stratum.observation.ratio for stratum in result.strata]
     correct, sized = misfit == CORRECT, result.reference == "replay" and fraction == 1
     if correct or (

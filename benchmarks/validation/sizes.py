@@ -75,15 +75,15 @@ SIZES: dict[str, dict[str, float]] = {
 }
 
 CAUSE_SIZES: dict[str, dict[str, float]] = {
-    "additive": {"troughs": 0.1, "six_times": 0.05},
-    "proportional": {"troughs": 0.15, "three_times": 0.15},
-    "combined": {"rich": 0.02, "scattered": 0.07, "two_compartments": 0.025},
-    "power": {"rich": 0.25, "scattered": 0.4, "two_compartments": 0.25},
-    "transform": {"rich": 0.27, "troughs": 0.35, "three_times": 0.4},
-    "time": {"rich": 1.7, "six_times": 2.5, "troughs": 1.8},
+    "additive": {"troughs": 0.1, "six_times": 0.05, "three_times": 0.05},
+    "proportional": {"troughs": 0.15, "three_times": 0.15, "rich": 0.15},
+    "combined": {"rich": 0.01, "scattered": 0.05, "two_compartments": 0.012},
+    "power": {"rich": 0.19, "scattered": 0.36, "two_compartments": 0.21},
+    "transform": {"rich": 0.34, "troughs": 0.42, "three_times": 0.48},
+    "time": {"rich": 1.7, "three_times": 3.0, "troughs": 1.8},
     "group": {"rich": 1.6, "three_times": 2.2, "log_additive": 1.9},
     "subject": {"rich": 0.35, "six_times": 0.55, "troughs": 0.5},
-    "student_t": {"rich": 3.0, "six_times": 3.0, "troughs": 3.0},
-    "ar1": {"rich": 2.0, "two_compartments": 3.0, "troughs": 300.0},
+    "student_t": {"rich": 3.5, "six_times": 2.5, "troughs": 3.0},
+    "ar1": {"rich": 1.3, "two_compartments": 1.4, "troughs": 300.0},
 }
 """Each gives its own candidate a median gain of about 30 or more."""

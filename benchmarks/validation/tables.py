@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from benchmarks.validation.judge import REFERENCES
-from benchmarks.validation.misfits import CORRECT, OTHER_MISFITS, STRUCTURAL_MISFITS, VARIANCE_MISFITS
+from benchmarks.validation.misfits import CAUSES, CORRECT, OTHER_MISFITS, STRUCTURAL_MISFITS, VARIANCE_MISFITS
 
 PEERS = ("strata against 1", "npde", "CWRES 0.001", "CWRES 0.05")
 OWN_KIND = {
@@ -16,9 +16,9 @@ OWN_KIND = {
     "heavy_tails": "heavy_tails",
     **dict.fromkeys(STRUCTURAL_MISFITS, "mean_offset"),
 }
-SIZES = {1.0: "", 1 / 2: ", half", 1 / 3: ", third"}
+SIZES = {1.0: "", 1 / 3: ", third", 1 / 4: ", quarter"}
 BAR = "better peer"
-STRETCH = "Power of replay with a third of the subjects"
+STRETCH = "Power of replay with a quarter of the subjects"
 """A goal, whose miss does not fail the benchmark."""
 
 
@@ -45,12 +45,23 @@ def power_rows(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([cells, best])
 
 
+def causes(rows: pl.DataFrame) -> str:
+    lines = ["| Cause | First | By design, with the median gain |", "|---|--:|---|"]
+    for (name,), own in rows.filter(pl.col("misfit").is_in(CAUSES)).group_by("misfit", maintain_order=True):
+        each = own.group_by("design", maintain_order=True).agg(pl.mean("first"), pl.median("gain")).rows()
+        designs = "; ".join(
+            f"{design.replace('_', ' ')} {100 * first:.0f} ({gain:.0f})" for design, first, gain in each
+        )
+        lines.append(f"| `{name}` | {100 * own['first'].mean():.0f} | {designs} |")
+    return "\n".join(lines)
+
+
 def report(rows: pl.DataFrame) -> str:
     correct, power = rows.filter(misfit=CORRECT), power_rows(rows)
     others = rows.filter(pl.col("misfit").is_in(STRUCTURAL_MISFITS + OTHER_MISFITS))
     own_kind = pl.col("kinds").list.contains(pl.col("misfit").replace_strict(OWN_KIND))
-    ours = ("replay", "replay, half", "replay, third")
-    limits = ("refit", "refit, half", "refit, third")
+    ours = ("replay", "replay, third", "replay, quarter")
+    limits = ("refit", "refit, third", "refit, quarter")
     covered = pl.col("covered").explode()
     tables = {
         "False alarms: % of correct models with any finding": markdown(
@@ -64,6 +75,7 @@ def report(rows: pl.DataFrame) -> str:
         ),
         "Power by design": markdown(power, "design", pl.col("spread"), (*ours, "table", BAR, "refit")),
         "Other misfits: % found as their own kind": markdown(others, "misfit", own_kind, REFERENCES),
+        "Planted causes: % ranked first and supported": causes(rows),
         "Coverage: % of strata whose 95% interval holds the target ratio": markdown(
             rows.drop_nulls("covered"), "misfit", covered, ("replay", "draws", "table", "unit")
         ),
@@ -95,8 +107,13 @@ def targets(rows: pl.DataFrame) -> Iterator[tuple[str, float, str, bool]]:
 
     power = power_rows(rows)
     bar = share(power.filter(method=BAR), pl.col("spread"))
-    for size, name in (("half", "Power of replay with half the subjects"), ("third", STRETCH)):
+    for size, name in (("third", "Power of replay with a third of the subjects"), ("quarter", STRETCH)):
         yield at_least(name, share(power.filter(method=f"replay, {size}"), pl.col("spread")), bar)
+
+    planted = rows.filter(pl.col("misfit").is_in(CAUSES))
+    yield at_least("Planted cause ranked first", share(planted, pl.col("first")), 0.85)
+    by_kind = planted.group_by("misfit").agg(pl.mean("first"))
+    yield at_least("Planted cause ranked first, worst kind", by_kind.select(pl.min("first")).item(), 0.70)
 
     replay, covered = rows.filter(method="replay"), pl.col("covered").explode()
     worst = (

@@ -142,6 +142,6 @@ def test_lanes_are_smooth_and_independent_of_their_batch_and_of_threads(solver, 
     assert np.quantile(bend / (f + 1e-3), 0.99) < 10 * precision
 
     monkeypatch.setattr(runner, "_MICROSECONDS_PER_SHARE", 1)
-    monkeypatch.setattr(runner, "_threads", lambda: 3)
+    monkeypatch.setattr(runner, "threads", lambda: 3)
     backwards = predict(lanes.take(np.arange(len(eta))[::-1]), eta[::-1])[0]
     assert np.array_equal(backwards.reshape(len(eta), -1)[::-1].ravel(), f)

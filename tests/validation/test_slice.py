@@ -21,10 +21,16 @@ def test_correct_models_of_every_design_are_replayed_and_seldom_faulted():
 
 
 def test_misfits_are_found_and_tabulated():
-    cells = [("rich", "correct"), ("censored", "missing_additive"), ("six_times", "missing_lag")]
+    cells = [
+        ("rich", "correct"),
+        ("censored", "missing_additive"),
+        ("six_times", "missing_lag"),
+        ("rich", "time"),
+    ]
     rows = [row for cell in cells for seed in range(4) for row in trial(*cell, 1.0, seed, REFERENCES)]
     rows = pl.DataFrame(rows, infer_schema_length=None)
     measured = {name: value for name, value, *_ in tables.targets(rows)}
     assert measured["Missing additive term suggested within a factor of 2"] >= 0.75
     assert measured["Structural misfits sent to the structural model first"] == 1
+    assert measured["Planted cause ranked first"] == 1
     assert "| missing lag | 100 |" in tables.report(rows)

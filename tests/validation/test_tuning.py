@@ -101,9 +101,13 @@ def test_a_small_gain_buys_no_further_term(monkeypatch, rule, objectives, right,
     terms |= {"combined2": {"add_sd": 1, "prop_sd": 0.1}, "power": {"prop_sd": 0.1, "power": 0.7}}
     errors = [ruvcheck.ErrorModel(form=form, **values) for form, values in terms.items()]
     fits = list(map(Fitted, errors, objectives))
-    assert suggestion._ranked(fits, True, lambda fit: False)[0].error.form == right
+    assert (
+        suggestion._ranked(fits, lambda fit: fit is fits[2] and rule == "POWER_LEAD")[0].error.form == right
+    )
     monkeypatch.setattr(tuning, rule, 0)
-    assert suggestion._ranked(fits, True, lambda fit: False)[0].error.form == wrong
+    assert (
+        suggestion._ranked(fits, lambda fit: fit is fits[2] and rule == "POWER_LEAD")[0].error.form == wrong
+    )
 
 
 def test_a_subject_left_in_a_poor_mode_is_judged_at_the_better_one(monkeypatch):

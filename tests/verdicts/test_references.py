@@ -220,7 +220,7 @@ def test_the_suggestion_recovers_a_missing_term(reference):
     assert suggestion.form == "combined2"
     assert (suggestion.add_sd, suggestion.prop_sd) == approx((0.5, 0.035), rel=0.25)
     assert (suggestion.alternative.form, suggestion.gain is None) == ("power", reference == "table")
-    assert "confirm it by refitting" in suggestion.message
+    assert ("confirm it by refitting" in suggestion.message) == (reference == "table")
     assert all(
         f"{suggestion.prop_sd:g}" in suggestion.code[program] for program in ("NONMEM", "Monolix", "nlmixr2")
     )

@@ -51,7 +51,7 @@ class Transform:
         with np.errstate(all="ignore"):
             match self.name:
                 case "log" | "boxcox":
-                    return x ** (lam - 1)
+                    return np.exp((lam - 1) * np.log(x)) if lam else 1 / x
                 case "logit":
                     return 1 / (x - low) + 1 / (high - x)
                 case "yeojohnson":
@@ -72,6 +72,8 @@ class Transform:
 
 
 def _box_cox(x: Floats, lam: float) -> Floats:
+    if abs(lam) > 0.1:  # several times faster, where nothing cancels
+        return (np.exp(lam * np.log(x)) - 1) / lam
     return np.log(x) if lam == 0 else np.expm1(lam * np.log(x)) / lam
 
 

@@ -78,6 +78,8 @@ DRAWS = (48, 192, 576)
 """For each subject: for all candidates, for those in contention, and for those too close to call."""
 THIN = 0.7
 """A candidate that keeps a smaller share of the effective draws gets draws about its own modes."""
+OFF_OPTIMUM, OFF_OPTIMUM_GAIN = 1.4, 15.0
+"""The change in variance, and the gain, beyond which an SD cannot be a fit's estimate, biased or not."""
 HEAVY_DF = 25
 """With fewer degrees of freedom, twice as many errors as under a normal lie beyond 3.3 SD."""
 SKEW = 0.3

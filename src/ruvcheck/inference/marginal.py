@@ -28,6 +28,9 @@ _WILD = 3e4
 """Beyond this sum of squares, differences of the loss are lost to rounding."""
 _SIDE = 0.3
 """The step in a subject's log SD over which its loss is matched."""
+_NODES = (-math.sqrt(3), 0.0, math.sqrt(3))
+_LOG_WEIGHTS = (1.5 - math.log(6), math.log(2 / 3), 1.5 - math.log(6))
+"""Of Gauss–Hermite quadrature, over the normal density at each node."""
 
 
 @dataclass(frozen=True)
@@ -91,25 +94,35 @@ class Rows:
             return self.by_lane(values)
 
         loss = at(scale)
-        if sd := cure.values.get("subject_sd"):
-            loss = _over_subject_effect(at(scale * math.exp(-_SIDE)), loss, at(scale * math.exp(_SIDE)), sd)
-        return loss
+        if not (sd := cure.values.get("subject_sd")):
+            return loss
+        mode, width, near = _subject_effect(
+            at(scale * math.exp(-_SIDE)), loss, at(scale * math.exp(_SIDE)), sd
+        )
+        if model.t_df is None and not censored.any() and not self.truncated:
+            return near
+        # Those three values do not then tell the loss's shape, and serve only to place the nodes.
+        nodes = (mode + node * width for node in _NODES)
+        losses = [at(scale * np.exp(v, dtype=scale.dtype)[:, self.lane]) + (v / sd) ** 2 / 2 for v in nodes]
+        logs = [weight - each for weight, each in zip(_LOG_WEIGHTS, losses, strict=True)]
+        return -np.logaddexp.reduce(logs) - np.log(width / sd)
 
 
-def _over_subject_effect(below: Floats, loss: Floats, above: Floats, sd: float) -> Floats:
-    """With a normal effect v on the log SD integrated out, by Laplace's method.
+def _subject_effect(below: Floats, loss: Floats, above: Floats, sd: float) -> tuple[Floats, Floats, Floats]:
+    """For a normal effect v on the log SD: its mode, its SD, and the loss with it integrated out by Laplace.
 
     Under normal errors the loss is a·v + b·exp(−2v)/2 exactly, so three values of it give all the rest.
     """
     b = np.maximum(above + below - 2 * loss, 0) / (np.cosh(2 * _SIDE) - 1)
     a, precision = (above - below + b * np.sinh(2 * _SIDE)) / (2 * _SIDE), sd**-2
+    a, b = np.where(b < _WILD, [a, b], 0.0)
     v = np.log((b + precision / 2) / (np.abs(a) + precision / 2)) / 2
     for _ in range(3):
         pull = b * np.exp(-2 * v)
         v -= (a - pull + precision * v) / (2 * pull + precision)
     pull = b * np.exp(-2 * v)
     change = a * v + (pull - b + precision * v**2 + np.log1p(2 * pull / precision)) / 2
-    return loss + np.where(b < _WILD, change, 0.0)
+    return v, (2 * pull + precision) ** -0.5, loss + change
 
 
 class Optimum(NamedTuple):
@@ -191,8 +204,10 @@ class Marginal:
             return np.vstack([*each, by_shift * (reach - here.shifts**2 / reach)[:, None]])
 
         def tolerance(objective: float) -> float:
-            gain = 0.0 if against is None else against - objective
-            return max(0.03, 0.002 * gain, -0.01 * gain)
+            if against is None:
+                return 0.03
+            gain = against - objective
+            return max(0.04 if gain > 2 else 0.15, 0.002 * gain, -0.02 * gain)
 
         x = np.zeros(count + len(start))
         return minimise(x, trial(x), trial, slopes, tolerance, _ITERATIONS).point

@@ -13,7 +13,7 @@ _STILL_AS_LARGE = 0.75
 
 
 def change_between(
-    before: EndpointResult, after: EndpointResult, run: str, difference: Difference | None
+    before: EndpointResult, after: EndpointResult, run: str, difference: Difference | None = None
 ) -> Change:
     remaining = tuple(f for f in after.findings if any(_same(f, old) for old in before.findings))
     gone = [old for old in before.findings if not any(_same(f, old) for f in after.findings)]

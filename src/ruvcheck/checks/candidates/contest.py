@@ -10,6 +10,7 @@ import numpy as np
 
 from ruvcheck.checks.candidates.present import Present, present
 from ruvcheck.checks.candidates.proposals import Proposal, Proposer
+from ruvcheck.checks.candidates.size import size_of
 from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.cure import FORM_TERMS, Cure, Cures
@@ -84,11 +85,6 @@ class Contest:
     def sampled(self) -> float:
         return len(self.lanes.row) / len(self.plain.y)
 
-    @cached_property
-    def present(self) -> Present:
-        cure = self.cures.get(self.endpoint, Cure())
-        return present(self.plain, self.parts[self.endpoint], cure, self.eta[:, : len(self.plain.omega)])
-
     def level(self, name: str) -> float:
         share = self.settings.limits.false_alarm / 0.05 / len(self.study.endpoints)
         return tuning.CANDIDATE_LEVELS[name] * share
@@ -120,15 +116,31 @@ class Contest:
             cure, shifts = best.cure, best.shifts
         return marginal, best
 
+    def written_out(self) -> Present:
+        given, eta = self.cures.get(self.endpoint, Cure()), self.eta[:, : len(self.plain.omega)]
+        return present(self.plain, self.parts[self.endpoint], given, eta)
+
     @cached_property
+    def _present(self) -> tuple[Present, Score]:
+        given, own = self.cures.get(self.endpoint, Cure()), self.written_out()
+        marginal, best = self.settled(own.cure, None, 0)
+        # An SD that is far from its optimum was not estimated from these data, whatever the run says.
+        if own.cure != given and self.plain.interaction and math.isfinite(best.objective):
+            size = size_of("none", marginal.rows, best, own.cure, self.settings.limits)
+            if min(abs(math.log(size.low)), abs(math.log(size.high))) > math.log(tuning.OFF_OPTIMUM):
+                held = self.settled(given, None, 0)
+                if marginal.at(given, held[1].shifts).objective - best.objective > tuning.OFF_OPTIMUM_GAIN:
+                    own, (marginal, best) = Present(given, 0), held
+        return own, Score(Proposal("none", own.cure, 0), marginal, best, 0.0)
+
+    @property
     def base(self) -> Score:
-        cure = self.present.cure
-        return Score(Proposal("none", cure, 0), *self.settled(cure, None, 0), 0.0)
+        return self._present[1]
 
     def on_top_of(self, base: Score, names: Iterable[str]) -> list[Score]:
         """On the draws of `base` alone."""
-        form = base.best.cure.form
-        own_terms = self.present.own_terms if form == self.present.cure.form else len(FORM_TERMS[form or ""])
+        form, own = base.best.cure.form, self._present[0]
+        own_terms = own.own_terms if form == own.cure.form else len(FORM_TERMS[form or ""])
         propose = Proposer(self.study, base.marginal.rows, base.best, own_terms, self.settings.by)
         each = ([_score(base.marginal, way, base.best) for way in propose(name)] for name in names)
         best = (max(ways, key=lambda score: score.merit) for ways in each if ways)

@@ -82,7 +82,7 @@ class Selection:
         """For the whole study. The same draws serve every model, so much of their error cancels."""
         study = replace(self.study, model=estimate.plain)
         contest = Contest(study, estimate.cures, estimate.modes.eta, endpoint, self.settings)
-        return contest.settled(contest.present.cure, None, 2)[1].objective
+        return contest.settled(contest.written_out().cure, None, 2)[1].objective
 
     def _try(self, current: Estimate, ranking: Ranking, entry: Entry, before: float) -> _Tried:
         endpoint, parts = ranking.contest.endpoint, ranking.contest.parts

@@ -125,7 +125,7 @@ def _judge_contrast(
     contrasts = reference.contrasts(cells)
     # A jackknife overstates a low contrast, and the more so the more cells there are to find one in.
     confirming = 0.05 if reference.traits.replayed or len(located) == 2 else tuning.CONFIRMING_LEVEL
-    departs = (ratios.p < confirming) & (ratios.rising == contrasts.rising) & ratios.leaves_one
+    departs = (ratios.p < confirming) & (ratios.rising == contrasts.rising) & ratios.is_apart
     if reference.traits.excess_only:
         departs &= ratios.matters & (ratios.p < level)
     found = np.flatnonzero(departs & (contrasts.directions(level) != 0))

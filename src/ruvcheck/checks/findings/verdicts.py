@@ -78,7 +78,9 @@ class Verdicts:
         return (
             0
             if trend is None
-            else int(np.argmin(np.where(trend.matters & np.isfinite(trend.p), trend.p, np.inf)))
+            else int(
+                np.argmin(np.where(trend.matters & trend.is_apart & np.isfinite(trend.p), trend.p, np.inf))
+            )
         )
 
     @cached_property

@@ -25,20 +25,21 @@ class Evidence:
     rising: Mask
     p: Floats
     matters: Mask
-    """Whether the size is beyond its margin, with an interval that does not hold "no effect"."""
+    """Whether the size is beyond its margin."""
+    no_effect: float = 0.0
     clearance: Floats | float = np.inf
-    """By how many standard errors."""
+    """In standard errors: how far the size is beyond its margin, and its interval beyond `no_effect`."""
     expected: Floats | None = None
     band: Floats | None = None
 
     def directions(self, level: float) -> np.ndarray:
         """+1 or -1 where there is a finding, and otherwise 0."""
-        return np.where(self.matters & (self.p < level), np.where(self.rising, 1, -1), 0)
+        return np.where(self.matters & self.is_apart & (self.p < level), np.where(self.rising, 1, -1), 0)
 
     @property
-    def leaves_one(self) -> Mask:
-        """Of a ratio's interval."""
-        return (self.low > 1) | (self.high < 1)
+    def is_apart(self) -> Mask:
+        """Whether the interval leaves out "no effect", as that of a finding must."""
+        return (self.low > self.no_effect) | (self.high < self.no_effect)
 
     def shortfall(self, level: float) -> Floats:
         """Under 1 where there is a finding. Near 1, other replicates might decide otherwise."""
@@ -51,15 +52,14 @@ class Evidence:
 
 def difference(test: Test, margin: Floats | float) -> Evidence:
     gap, reach = test.gap, test.reach
-    beyond = np.abs(gap) - np.fmax(margin, reach)
     return Evidence(
         estimate=gap,
         low=gap - reach,
         high=gap + reach,
         rising=gap > 0,
         p=2 * np.minimum(test.p_low, test.p_high),
-        matters=beyond > 0,
-        clearance=beyond / test.se,
+        matters=np.abs(gap) > margin,
+        clearance=(np.abs(gap) - np.fmax(margin, reach)) / test.se,
         expected=test.centre,
         band=test.band,
     )
@@ -75,7 +75,8 @@ def quotient(test: Test, margin: float) -> Evidence:
         estimate=np.where(estimate < 1e-11, 0.0, estimate),
         low=np.exp(logs.low),
         high=np.exp(logs.high),
-        matters=logs.matters & (past_margin > 0),
+        matters=past_margin > 0,
+        no_effect=1.0,
         clearance=np.fmin(logs.clearance, past_margin / test.se),
         expected=np.exp(test.centre + test.scatter / 2),
         band=None if test.band is None else np.exp(test.band - test.scatter / 2),

@@ -56,7 +56,7 @@ class FromTable(Reference):
         evidence = super().offsets(cells)
         room = self.limits.mean + np.where(evidence.rising, np.minimum(cells.relative_sd, 0.5), 0)
         room += tuning.TABLE_MEAN_ROOM * cells.excess_nonlinearity
-        return replace(evidence, matters=evidence.matters & (np.abs(evidence.estimate) > room), expected=None)
+        return replace(evidence, matters=np.abs(evidence.estimate) > room, expected=None)
 
     def slack(self, cells: Cells) -> tuple[Floats, Floats]:
         """The identity is exact for linear models only. It errs where effects move a prediction severalfold,
@@ -81,11 +81,12 @@ class FromTable(Reference):
             low=np.maximum(low, 0),
             high=np.maximum(np.maximum(ratio, 0) + below.reach, ratio * skew) + under,
             rising=rising,
+            no_effect=1.0,
             # Two-sided, with two thirds of the level spent on an excess.
             p=np.where(rising, 1.5 * test.p_high, 3 * np.maximum(below.p_low, self.independent_low(cells))),
             matters=(ratio > self.limits.ratio + over) | (ratio < 1 / self.limits.ratio - under),
         )
-        return self.within_sight(replace(evidence, matters=evidence.matters & evidence.leaves_one), cells)
+        return self.within_sight(evidence, cells)
 
     def contrasts(self, cells: Cells) -> Evidence:
         """Differences, since the covariances can be negative."""

@@ -36,9 +36,10 @@ class Linearised(Reference):
         beyond = self.resampler.test(log_of(cells.spread), cells.subjects, np.log(target), least_se)
         p = 2 * np.where(evidence.rising, beyond.p_high, beyond.p_low)
         ratio, margin = evidence.estimate / target, self.limits.ratio
-        evidence = replace(evidence, low=evidence.low / (1 + above), high=evidence.high / (1 - below))
         return replace(
             evidence,
+            low=evidence.low / (1 + above),
+            high=evidence.high / (1 - below),
             p=np.maximum(evidence.p, p),
-            matters=np.where(evidence.rising, ratio > margin, ratio < 1 / margin) & evidence.leaves_one,
+            matters=np.where(evidence.rising, ratio > margin, ratio < 1 / margin),
         )

@@ -119,7 +119,9 @@ def _findings(endpoint: EndpointResult, screen: Screen, verbose: bool) -> Iterat
     """Those that the cause explains stand under it, and give way first."""
     if endpoint.cause:
         top = endpoint.candidates[: None if verbose else _MOST_CANDIDATES]
-        yield Part(candidates_table([one for one in top if verbose or one.gain > 0], screen), 0.4)
+        heading, best, *others = candidates_table([one for one in top if verbose or one.gain > 0], screen)
+        yield Part([heading, best], 0.4)
+        yield from (Part([line], _NEEDED + place / 100) for place, line in enumerate(others))
     findings = [f for f in _by_weight(endpoint.findings) if f.marked or not endpoint.is_explained(f)]
     for place, finding in enumerate(filter(endpoint.is_explained, findings)):
         yield Part(screen.wrap(finding.message, lead="    - "), 2.2 + 0.8 * place, "finding")
@@ -128,7 +130,7 @@ def _findings(endpoint: EndpointResult, screen: Screen, verbose: bool) -> Iterat
         yield Part(lines, (1.2, 2.2)[place] if place < 2 else 3 + place / 10, "finding")
     for place, step in enumerate(endpoint.next_steps):
         lines = screen.wrap(step, "" if place else "strong", lead="      " if place else "Next: ")
-        later = 1.3 if endpoint.cause and place == 1 else 3.15 + place / 10
+        later = (2.1 if endpoint.cause else 3.15) + place / 10
         yield Part(lines, later if place else 0, "next step")
     if endpoint.allowed:
         yield Part(screen.wrap(endpoint.allowed), 1.2)
