@@ -98,10 +98,10 @@ class Predicted:
         """But for the subject's effect."""
         h, scale, factor = cure.h, self.scale, self.part.factor(cure)
         if cure.form == "constant":
-            scale = np.broadcast_to(cure.values["sd"], self.f.shape)
+            scale = np.full_like(self.f, cure.values["sd"])
         elif cure.form:
             scale = self._formula(cure.form, cure.values) * (h or self.part.endpoint).slope(self.level)
-        factor = factor[self.row] if isinstance(factor, np.ndarray) else factor
+        factor = factor[self.row].astype(self.f.dtype) if isinstance(factor, np.ndarray) else factor
         return h(self.level) if h else self.f, scale * factor
 
     def _formula(self, form: str, values: Mapping[str, float]) -> Floats:

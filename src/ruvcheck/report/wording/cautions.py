@@ -69,6 +69,9 @@ def message(assessed: Assessment, fact: Fact) -> str:
             )
         case "uneven_strata":
             return f"The strata hold {details.text(assessed, fact)}, so their precision differs."
+        case "borderline":
+            side = "just passes" if seen.found else "just misses"
+            return f"The strongest evidence {side} its threshold, even with more draws: the verdict could go either way."
         case "unconverged_modes":
             return f"{details.text(assessed, fact)}, so the reference is less sure."
     raise KeyError(fact.kind)
@@ -124,14 +127,16 @@ def _influence(assessed: Assessment, fact: Fact) -> str:
 def _link(link: Fact) -> str:
     """What goes with the number of a subject's observations."""
     seen = link.evidence
-    if link.kind == "covariate":
-        return f"{seen.name or details.FIRST_RESPONSE} (rank correlation {seen.correlation:.2f})"
-    if link.kind == "mean":
-        return (
-            f"its mean residual ({prose.signed(seen.dense)} if dense, {prose.signed(seen.sparse)} if sparse)"
-        )
-    sizes = f"{prose.times(seen.dense)} if dense, {prose.times(seen.sparse)} if sparse"
-    return f"the magnitude of its residuals (mean square {sizes})"
+    match link.kind:
+        case "covariate":
+            return f"{seen.name or details.FIRST_RESPONSE} (rank correlation {seen.correlation:.2f})"
+        case "mean":
+            means = f"{prose.signed(seen.dense)} if dense, {prose.signed(seen.sparse)} if sparse"
+            return f"its mean residual ({means})"
+        case "magnitude":
+            sizes = f"{prose.times(seen.dense)} if dense, {prose.times(seen.sparse)} if sparse"
+            return f"the magnitude of its residuals (mean square {sizes})"
+    raise KeyError(link.kind)
 
 
 def _residual_scale(assessed: Assessment, fact: Fact) -> str:
