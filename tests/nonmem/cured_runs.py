@@ -1,5 +1,8 @@
 """Cures of every kind, and control streams of every layout to write them into."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 from nonmem.made_up import (
@@ -15,6 +18,7 @@ from nonmem.made_up import (
     write_run,
 )
 
+from ruvcheck.app.cures import code_by_program
 from ruvcheck.core.cure import Cure, Cut, Grouping
 from ruvcheck.inference.cured import cured, parts_of
 from ruvcheck.inference.modes import find_modes
@@ -136,3 +140,15 @@ def with_results(path, study, cures):
     )
     path.with_name("patab2").write_text(table_text(effects))
     return path
+
+
+def pasted_from_table(folder, study, cure):
+    """The run's control stream with the code that a table would get, put in as its comments say."""
+    text = code_by_program(replace(study, nonmem_code=None), study.endpoints[0], cure)["NONMEM"]
+    for kind, first in (("THETA", 6), ("ETA", 3)):
+        for number, index in enumerate(re.findall(rf"; {kind}\((\w+)\)", text), first):
+            text = text.replace(f"{kind}({index})", f"{kind}({number})")
+    block, _, records = text.partition("\n\n")
+    control = CONTROL.format(error="").replace("$ERROR\n", block + "\n")
+    (folder / "next.mod").write_text(control.replace("$SIGMA 1 FIX", records))
+    return folder / "next.mod"

@@ -55,6 +55,8 @@ def pairs():
 def test_the_written_model_has_the_cures_likelihood(studies, tmp_path, design, kind):
     study, cure = studies(design), CURES[kind]
     endpoint = study.endpoints[-1]
+    if cure.cut and endpoint.tad is None:
+        cure = replace(cure, cut=cure.cut._replace(axis="time"))
     if "t_df" in cure.values and endpoint.censored.any():
         with pytest.raises(Unusable, match="t errors on censored rows"):
             study.next_model(study.model, {endpoint.name: cure}, tmp_path / "run2.mod")
@@ -222,6 +224,16 @@ def test_time_after_dose_counts_additional_doses_and_a_dropped_item_comes_back(t
     values = {"early_ratio": 2.0, "ratio ASSAY=1": 0.5}
     cure = Cure(cut=Cut("time after dose", 3.0), grouping=Grouping("ASSAY", (0.0, 1.0)), values=values)
     assert_same_model(study, {study.endpoints[0].name: cure}, tmp_path / "run2.mod")
+
+
+@pytest.mark.parametrize("kind", ["combined2", "own+t+ar1", "log"])
+def test_zeros_before_the_dose_keep_the_error_that_they_were_scored_with(tmp_path, records, kind):
+    zeros = records.filter(pl.col("AMT") > 0).with_columns(AMT=0.0)
+    data = pl.concat([zeros, records.filter((pl.col("AMT") > 0) | (pl.col("DV") > 0))])
+    write_run(tmp_path, data.sort("ID", maintain_order=True), run1_lst=None, run1_ext=None)
+    study = to_refit(tmp_path / "run1.mod")
+    assert len(study.model.y) == len(study.endpoints[0].z) + 12
+    assert_same_model(study, {study.endpoints[0].name: CURES[kind]}, tmp_path / "run2.mod")
 
 
 def test_what_cannot_be_refitted_is_refused(tmp_path, records):

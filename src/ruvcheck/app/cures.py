@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ruvcheck.core.cure import Cure
-from ruvcheck.core.error_model import TERMS, ErrorModel
+from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.errors import Unusable
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.core.transforms import Transform
@@ -13,10 +13,8 @@ from ruvcheck.programs.monolix import cure as monolix
 from ruvcheck.programs.nlmixr2 import cure as nlmixr2
 
 
-def code_by_program(study: Study, endpoint: Endpoint, cure: Cure | ErrorModel) -> dict[str, str]:
+def code_by_program(study: Study, endpoint: Endpoint, cure: Cure) -> dict[str, str]:
     """`study` has no cures yet. A program that cannot express this one is left out."""
-    if isinstance(cure, ErrorModel):
-        cure = Cure(form=cure.form, values=_terms(cure))
     h = cure.h or (Transform("log") if endpoint.logged else endpoint.transform)
     whole = _with_own_form(endpoint, cure)
     writers: dict[str, Callable[[], str]] = {
@@ -55,15 +53,12 @@ def _with_own_form(endpoint: Endpoint, cure: Cure) -> Cure:
     if error.form == "additive":
         return cure.with_form("constant", {"sd": error.add_sd or 0.0})
     as_measured = not (endpoint.logged or cure.scale) and endpoint.transform.identity
+    terms = {term: getattr(error, term) for term in TERMS[error.form]}
     named = error.power is None or error.form == "power"
-    return cure.with_form(error.form, _terms(error)) if as_measured and named else cure
+    return cure.with_form(error.form, terms) if as_measured and named else cure
 
 
 def _in_natural_logs(endpoint: Endpoint, cure: Cure) -> Cure:
     if cure.form == "constant" and endpoint.logged and not cure.scale:
         return cure.with_values({"sd": cure.values["sd"] * endpoint.log_unit})
     return cure
-
-
-def _terms(error: ErrorModel) -> dict[str, float]:
-    return {term: getattr(error, term) for term in TERMS[error.form]}

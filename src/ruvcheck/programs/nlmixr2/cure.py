@@ -54,7 +54,7 @@ def error_code(study: Study, endpoint: Endpoint, cure: Cure, h: Transform) -> st
     if "half_life" in cure.values:
         raise Unusable("nlmixr2 5.0 has no correlated errors")
     has_t = "t_df" in cure.values or endpoint.t_df
-    if has_t and (endpoint.censored.any() or not h.identity):
+    if has_t and endpoint.censored.any():
         raise Unusable("nlmixr2 has t errors only for uncensored observations, as they were measured")
     names, form, lines = _Names(cure, h), cure.form, list[str]()
     sd = sd_formula(form, names.__getitem__, _size(endpoint, form), h.name == "log") if form else "YOUR_SD"

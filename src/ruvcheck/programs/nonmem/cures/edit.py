@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ruvcheck.ir import flow
 from ruvcheck.ir.tree import Block, assignments, symbols, written
-from ruvcheck.programs.nonmem.cures.statements import REMARK, words
+from ruvcheck.programs.nonmem.cures.site import REMARK
+from ruvcheck.programs.nonmem.cures.statements import words
 from ruvcheck.programs.nonmem.cures.tracing import Origins, Trace
 from ruvcheck.programs.nonmem.language.code_records import Code, error_kind
 from ruvcheck.programs.nonmem.language.parse import Dialect, parse_code

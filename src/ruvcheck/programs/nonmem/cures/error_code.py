@@ -67,12 +67,10 @@ class ErrorCode:
         )
         roles = [self._private(draft.site.endpoint.name) if draft.cure.form else {} for draft in drafts]
         unused = (dropped | set().union(*roles)) - self._kinetic
-        # An EPS and its variance go together.
         unused = {name for name in unused if symbol(name).number and name.partition("(")[0] in RECORDS}
-        unused -= {
-            f"EPS({symbol(name).number})" for name in self._block.needs - dropped if "SIGMA" in name
-        } - set().union(*roles)
-        unused = {name for name in unused if name not in "".join(lines)}
+        # An EPS whose variance the code still reads is in use.
+        read = {f"EPS({symbol(name).number})" for name in self._block.needs - dropped if "SIGMA" in name}
+        unused -= read.difference(*roles)
         kept = "\n".join(before + after)
         numbers, terms, renamed = self._numbered(drafts, roles, unused, kept)
         taken = words(kept) | self._block.elsewhere | set(self.found.data.frame.columns)
@@ -147,7 +145,7 @@ class ErrorCode:
     ) -> tuple[dict[str, str], dict[str, Term], set[str]]:
         """A term keeps the THETA that had its part, or takes a spare parameter, or a new one."""
         declared, numbers, terms = self.declared, dict[str, str](), dict[str, Term]()
-        spare = sorted(filter(declared.is_reusable, unused | declared.left_over), key=_in_order)
+        spare = sorted({*filter(declared.is_reusable, unused), *declared.left_over}, key=_in_order)
         for draft, role in zip(drafts, roles, strict=True):
             for term in draft.terms:
                 same = (

@@ -29,6 +29,7 @@ class _Change(NamedTuple):
     span: tuple[int, int]
     text: str
     comment: str | None = None
+    renamed: bool = False
 
 
 class Plan(NamedTuple):
@@ -38,8 +39,10 @@ class Plan(NamedTuple):
     renamed: Collection[str] = ()
     unused: Collection[str] = ()
 
-    def comment(self, name: str) -> str | None:
-        return UNUSED if name in self.unused else self.terms[name].meaning if name in self.renamed else None
+    def changes(self, name: str, value: initials.Value, text: str) -> list[_Change]:
+        comment = UNUSED if name in self.unused else self.terms[name].meaning if name in self.terms else None
+        change = _Change(value.span, text, comment, name in self.unused or name in self.renamed)
+        return [change, _Change(value.fix_span, "")] if value.fix_span else [change]
 
 
 def initial(term: Term, digits: int = _DIGITS) -> str:
@@ -127,11 +130,23 @@ class Declarations:
 
     @cached_property
     def left_over(self) -> set[str]:
-        """The THETAs that an earlier cure left unused."""
+        """The parameters that an earlier cure left unused."""
         code = "".join(record.text for record in self.control.records).upper().replace(" ", "")
-        lines = (record.source[value.span[1] :].partition("\n")[0] for record, value in self._thetas)
-        names = (f"THETA({n})" for n, line in enumerate(lines, 1) if re.match(rf" FIX\s*; {UNUSED}", line))
-        return {name for name in names if name not in code}
+        names = []
+        for kind, records in self.records.items():
+            for place, record in enumerate(records):
+                if UNUSED in record.source and not initials.settings(record).keys() & {"SAME", "BLO"}:
+                    before = records[:place]
+                    first = len(
+                        (initials.thetas(before)[0] if kind == "THETA" else initials.covariance(before)).value
+                    )
+                    ends = enumerate((value.span[1] for value in initials.values(_masked(record))), first + 1)
+                    names += [
+                        f"{kind}({n})"
+                        for n, end in ends
+                        if re.match(rf" FIX *; {UNUSED}", record.source[end:])
+                    ]
+        return {name for name in names if not re.search(rf"(?<!TH){re.escape(name)}", code)}
 
     def written(self, kind: str, values: Floats, plan: Plan) -> list[str]:
         """A text for each record of that kind, and a last one with the new records."""
@@ -164,8 +179,7 @@ class Declarations:
                 text = f"{number(estimates[index], _DIGITS)} FIX"
             else:
                 text = _theta(estimates[index], *value.bounds)
-            changes.append(_Change(value.span, text, plan.comment(name)))
-            changes += [_Change(value.fix_span, "")] if value.fix_span else []
+            changes += plan.changes(name, value, text)
         return changes
 
     def _covariance_changes(
@@ -184,12 +198,11 @@ class Declarations:
                     text = number(math.sqrt(variance) if is_sd else variance, _DIGITS)
                     if name in plan.unused or (kind == "EPS" and name in plan.terms):
                         text = f"{int(name in plan.terms)} FIX"
-                    elif value.fixed:
+                    elif value.fixed and name not in plan.terms:
                         text += " FIX"
                     text += " SD" * bool(value.inner & {"SD", "STA"})
-                    if not value.fixed or value.repeated:
-                        changes.append(_Change(value.span, text, plan.comment(name)))
-                        changes += [_Change(value.fix_span, "")] if value.fix_span else []
+                    if not value.fixed or value.repeated or name in plan.terms:
+                        changes += plan.changes(name, value, text)
             return changes
         options = initials.options(masked)
         if options & {"FIX", "UNI"}:
@@ -231,16 +244,21 @@ def _triangle(matrix: Floats) -> str:
 
 
 def _changed(record: Record, changes: list[_Change]) -> str:
-    """A value that has a line to itself gets its new meaning as a comment, before any of the user's."""
+    """A value with a new meaning gets a line to itself, and a comment before any of the user's."""
     text, values = record.source, initials.values(_masked(record))
     for (start, end), group in groupby(sorted(changes, key=lambda one: -one.span[0]), lambda one: one.span):
-        same = list(group)
-        line = text.rfind("\n", 0, start) + 1, text.index("\n", end)
-        code, _, old = text[end : line[1]].partition(";")
-        alone = sum(line[0] <= value.span[0] < start for value in values) == 0 and not re.search(r"\d", code)
-        if alone and len(same) == 1 and (comment := same[0].comment):
-            old = old.strip()
-            old = old.partition("; was: ")[2] if old.startswith((UNUSED, *MEANINGS.values())) else old
-            text = f"{text[:end]}{code.rstrip()} ; {comment}{f'; was: {old}' * bool(old)}{text[line[1] :]}"
-        text = text[:start] + " ".join(one.text for one in same) + text[end:]
+        same, line = list(group), (text.rfind("\n", 0, start) + 1, text.index("\n", end))
+        rest, _, old = text[end : line[1]].partition(";")
+        follows, precedes = any(line[0] <= value.span[0] < start for value in values), re.search(r"\d", rest)
+        new = " ".join(one.text for one in same)
+        if not (follows or precedes or same[1:]):
+            ours = old.strip().startswith((UNUSED, *MEANINGS.values()))
+            if same[0].comment and (same[0].renamed or ours or not old):
+                old = old.partition("; was: ")[2] if ours else old.strip()
+                new, end = f"{new}{rest.rstrip()} ; {same[0].comment}{f'; was: {old}' * bool(old)}", line[1]
+        elif any(one.renamed for one in same):
+            new = "\n  " * follows + "\n  ".join(one.text + f" ; {one.comment}" * one.renamed for one in same)
+            start -= follows and text[start - 1] == " "
+            new += "\n " * bool(rest.strip() or old)
+        text = text[:start] + new + text[end:]
     return text

@@ -17,6 +17,7 @@ from ruvcheck.ir.folding import folded, guarded, joined_by
 from ruvcheck.ir.tree import Assign, Expression, Kind, Symbol, assigned, call, replaced, symbols
 from ruvcheck.ir.variance import derivative
 from ruvcheck.programs.nonmem.cures.site import (
+    REMARK,
     Conditions,
     OwnError,
     Site,
@@ -82,13 +83,32 @@ class RunSite(Site):
             raise Unusable("some rows have a likelihood other than that of M3")
         if not np.array_equal(self.endpoint.censored, self.found.censoring.censored[self.endpoint.record]):
             raise Unusable("the run's code does not treat the censored rows by M3")
-        if (self._selected & self.found.rows & ~self.own & (self.found.data.column("DV") != 0)).any():
-            raise Unusable("no data item of the run sets the endpoint's rows apart")
         cases = [tuple(f"{item}.EQ.{number(x)}" for item, x in case.items()) for case in self._cases]
         cases = [case + ("F_FLAG.EQ.0",) * bool(others) for case in cases]
-        if len(cases) == 1:
+        if len(cases) == 1 and not self._zeros:
             return [], cases[0]
-        return [((), "CHOSEN@ = 0"), *((case, "CHOSEN@ = 1") for case in cases)], ("CHOSEN@.EQ.1",)
+        lines: list[Statement] = [
+            (case, f"CHOSEN@ = {int(bool(case) or cases == [()])}") for case in dict.fromkeys([(), *cases])
+        ]
+        if self._zeros:
+            lines += [
+                ((), f"{REMARK}zeros before any dose keep their error: they are better left out"),
+                (self._zeros, "CHOSEN@ = 0"),
+            ]
+        return lines, ("CHOSEN@.EQ.1",)
+
+    @cached_property
+    def _zeros(self) -> Conditions:
+        """Of the observations that were set aside as zeros, and that no cure was scored on."""
+        rows = self._selected & ~self.found.censoring.unexplained
+        aside, is_zero = rows & ~self.own, rows & (self.found.data.column("DV") == 0)
+        if not aside.any():
+            return ()
+        if np.array_equal(aside, is_zero & (self.found.values["Y"] == 0)):
+            return "DV.EQ.0", f"{self._prediction}.EQ.0"
+        if np.array_equal(aside, is_zero):
+            return ("DV.EQ.0",)
+        raise Unusable("no data item of the run sets the endpoint's rows apart")
 
     def observed(self) -> Conditions:
         data = self.found.data
@@ -97,24 +117,23 @@ class RunSite(Site):
                 return (f"{item}.EQ.0",)
         return () if data.observed.all() else super().observed()
 
-    def counted(self) -> Conditions:
-        """Zeros before the first dose are no part of the endpoint."""
-        if not (self._selected & ~self.own).any():
-            return self.observed()
-        if np.array_equal(self._selected & (self.found.data.column("DV") != 0), self.own):
-            return (*self.observed(), "DV.NE.0")
-        raise Unusable("no data item of the run sets apart the rows that are correlated")
-
     def name(self, usual: str) -> str:
-        if usual == "IWRES" and assigned(self.model.error) & {"IWRES", "IWRE"} == {"IWRE"}:
-            return "IWRE"
+        own = sorted(name for name in assigned(self.model.error) if re.fullmatch(r"IWRE(S\d*)?", name))
+        if usual == "IWRES" and own:
+            return usual if usual in own else own[0]
+        if any(
+            option.value and option.word.upper() == usual
+            for table in self.control.all("TABLE")
+            for option in table.options
+        ):
+            return f"{usual}@"
         return f"{usual}@" if usual in self._declared | assigned(self.model.pk + self.model.des) else usual
 
     def flags(self) -> list[Statement]:
         return [((), "F_FLAG = 0")] * (self.model.density and not self.endpoint.censored.any())
 
     def prediction(self) -> tuple[list[Statement], str]:
-        if (text := self._prediction) in ("IPRED", "IPRE"):
+        if (text := self._prediction) in assigned(self.model.error):
             return [], text
         if text.isidentifier() or not self.observed():
             return [((), f"IPRED@ = {text}")], "IPRED@"

@@ -14,6 +14,8 @@ Conditions = tuple[str, ...]
 """Tests that all hold."""
 Statement = tuple[Conditions, str]
 NEVER = "1E30"
+REMARK = "; ruvcheck: "
+"""Begins a comment that goes when its code goes."""
 
 
 class OwnError(NamedTuple):
@@ -44,10 +46,6 @@ class Site:
 
     def observed(self) -> Conditions:
         return ("MDV.EQ.0",)
-
-    def counted(self) -> Conditions:
-        """Of the endpoint's observations, those that its correlation runs over."""
-        return self.observed()
 
     def name(self, usual: str) -> str:
         """Of W or IWRES."""

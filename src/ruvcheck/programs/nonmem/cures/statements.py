@@ -14,10 +14,16 @@ from typing import NamedTuple
 from ruvcheck.core.cure import Cure
 from ruvcheck.core.errors import Unusable
 from ruvcheck.ir.formula import plain_text, sd_formula
-from ruvcheck.programs.nonmem.cures.site import NEVER, Conditions, Site, Statement, log_function, number
+from ruvcheck.programs.nonmem.cures.site import (
+    NEVER,
+    REMARK,
+    Conditions,
+    Site,
+    Statement,
+    log_function,
+    number,
+)
 
-REMARK = "; ruvcheck: "
-"""Begins a comment that goes when its code goes."""
 MEANINGS = {
     "unit": "unit variance",
     "add_sd": "additive SD",
@@ -263,7 +269,7 @@ class Draft:
         self._everywhere("FRESH@ = SQRT(1 - RHO@**2)")
 
     def _memory(self) -> None:
-        rows = (*self.when, *self.site.counted())
+        rows = (*self.when, *self.site.observed())
         self._remember(rows, self.z, self.site.time())
         if self.censored:
             self._everywhere(f"TLAST@ = {NEVER}", under=(*rows, "F_FLAG.NE.0"))

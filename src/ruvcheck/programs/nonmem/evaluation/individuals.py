@@ -89,7 +89,8 @@ class Evaluation:
         if "DV" not in self.bound.program.covariates:
             return False
         dv = self.censoring.changed.get("DV", self.data.column("DV"))
-        moved = self.probe({"DV": np.where(self.measured, dv + 1e-3 * self.scale, dv)})
+        # A test for a DV of 0 only marks a row.
+        moved = self.probe({"DV": np.where(self.measured & (dv != 0), dv + 1e-3 * self.scale, dv)})
         rows = self.measured & (moved["F_FLAG"] == 0)
         pairs = ((moved[name][rows], self.values[name][rows]) for name in ("Y", VARIANCE))
         return not all(np.allclose(*pair, rtol=1e-9, atol=0, equal_nan=True) for pair in pairs)

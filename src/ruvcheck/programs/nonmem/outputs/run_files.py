@@ -97,7 +97,8 @@ def read_outputs(run: RunPaths, to_refit: bool = False) -> Outputs:
     if ending := failure(printed, listing):
         raise InputError(f"the run {ending}, so any tables beside it are from an earlier one: run it again")
     outputs = Outputs(run, control, listing, method, [p for p in (run.listing, run.control) if p], to_refit)
-    if to_refit and (prior := control.get("PRIOR")):
+    routines = [record for record in control.all("SUBROUTINES") if record.has("PRIOR", 5)]
+    if to_refit and (prior := next(iter([*control.all("PRIOR"), *routines]), None)):
         raise prior.fault("adds to the objective function, which ruvcheck cannot refit: take the prior out")
     if outputs.never_run:
         return replace(outputs, estimates=initial_estimates(control))
