@@ -145,6 +145,31 @@ def test_a_hand_written_t_with_estimated_degrees_of_freedom_is_a_cure(tmp_path, 
         )
 
 
+_CORRL2 = """IF (NEWIND.NE.2) N = 0
+IF (AMT.EQ.0) THEN
+  N = N + 1
+  TIMES(N) = TIME
+  K = 1
+  DO WHILE (K.LE.N)
+    CORRL2(K,1) = EXP(-THETA(6)*(TIME - TIMES(K)){})
+    K = K + 1
+  ENDDO
+ENDIF
+"""
+
+
+def test_an_autoregressive_corrl2_is_a_cure_and_any_other_is_not(tmp_path, records):
+    edit = {"$PK": "$ABBR DECLARE TIMES(NO), INTEGER N, DOWHILE K\n$PK", "$OMEGA": "$THETA 0.5\n$OMEGA"}
+    write_run(tmp_path, records, _CORRL2.format("") + ERROR, edit=edit, run1_lst=None, run1_ext=None)
+    study = to_refit(tmp_path / "run1.mod")
+    assert [cure.values for cure in study.cures.values()] == [pytest.approx({"half_life": np.log(2) / 0.5})]
+    assert_same_model(study.uncured, study.cures, tmp_path / "run2.mod")
+    assert not re.search(r"CORRL2|DO WHILE|THETA\(7", (tmp_path / "run2.mod").read_text())
+    write_run(tmp_path, records, _CORRL2.format("**2") + ERROR, edit=edit, run1_lst=None, run1_ext=None)
+    with pytest.raises(InputError, match="CORRL2"):
+        to_refit(tmp_path / "run1.mod")
+
+
 BLOCKS = {
     "$OMEGA (0.1)x2 0.1 SD (0.3 SD)": None,
     "$OMEGA BLOCK(2) 0.1 ; first\n 0.01 0.1 ; second\n$OMEGA BLOCK(2) SAME": [0, 1, 0, 1],

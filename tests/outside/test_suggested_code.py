@@ -4,15 +4,21 @@ import contextlib
 import json
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
-from nonmem.cured_runs import CURES, DESIGNS, lone_study, objective, pasted_from_table
+from nonmem.cured_runs import CURES, DESIGNS, lone_study, modes_of, objective, pasted_from_table
+from nonmem.made_up import fitted_records, write_run
 
 from ruvcheck.app.cures import code_by_program
+from ruvcheck.core.cure import Cure, Cut
 from ruvcheck.core.errors import Unusable
 from ruvcheck.inference.cured import cured, parts_of
+from ruvcheck.inference.likelihood import row_values
 from ruvcheck.programs.nonmem.outputs.control import parse_control
 from ruvcheck.programs.nonmem.outputs.estimates import initial_estimates
+from ruvcheck.programs.nonmem.outputs.locate import find_run
+from ruvcheck.programs.nonmem.run import read_run
 
 NLMIXR2 = """
 model <- function() {{
@@ -42,6 +48,35 @@ print(json.dumps({name: list(map(float, model.parameters.inits.values())) for na
 IN_NLMIXR2 = {name: cure for name, cure in CURES.items() if "ar1" not in name}
 
 
+def laplace(model):
+    """With the observed curvature, which nlmixr2 takes for t errors."""
+    lanes, eta, inverse = model.subjects, modes_of(model).eta, np.linalg.inv(model.omega)
+
+    def loss(at):
+        rows = row_values(model, lanes.row, model.y, model.censored, *model.at(lanes, at))
+        return lanes.total(rows) + np.einsum("li,ij,lj->l", at, inverse, at) / 2
+
+    steps = 1e-4 * np.eye(eta.shape[1])
+    curvature = [
+        [loss(eta + a + b) - loss(eta + a - b) - loss(eta - a + b) + loss(eta - a - b) for a in steps]
+        for b in steps
+    ]
+    volume = np.linalg.slogdet(np.transpose(curvature) / 4e-8 @ model.omega)[1]
+    return (2 * loss(eta) + volume).sum() - 2 * np.sum(model.log_jacobian)
+
+
+def assert_same_objective(rscript, folder, study, cure):
+    (endpoint,), data = study.endpoints, pl.read_csv(folder / "study.csv")
+    model = cured(study.model, parts_of(study), {endpoint.name: cure})
+    expected, allowed = (laplace(model), 0.5) if "t_df" in cure.values else (objective(model), 0.05)
+    if endpoint.logged:
+        data, expected = data.with_columns(pl.col("DV").exp()), expected + 2 * endpoint.dv.sum()
+    data.with_columns(EVID=(pl.col("AMT") > 0).cast(int)).write_csv(folder / "data.csv")
+    ini, _, line = code_by_program(study, endpoint, cure)["nlmixr2"].partition("# in model()")
+    rscript(NLMIXR2.format(ini=ini, line=line), folder)
+    assert float((folder / "objective").read_text()) == pytest.approx(expected, abs=allowed)
+
+
 @pytest.mark.parametrize(
     ("design", "kind"),
     [
@@ -50,15 +85,32 @@ IN_NLMIXR2 = {name: cure for name, cure in CURES.items() if "ar1" not in name}
     ],
 )
 def test_nlmixr2_has_our_objective_function(rscript, tmp_path, design, kind):
-    study, cure = lone_study(tmp_path, design), CURES[kind]
-    (endpoint,), data = study.endpoints, pl.read_csv(tmp_path / "study.csv")
-    expected = objective(cured(study.model, parts_of(study), {endpoint.name: cure}))
-    if endpoint.logged:
-        data, expected = data.with_columns(pl.col("DV").exp()), expected + 2 * endpoint.dv.sum()
-    data.with_columns(EVID=(pl.col("AMT") > 0).cast(int)).write_csv(tmp_path / "data.csv")
-    ini, _, line = code_by_program(study, endpoint, cure)["nlmixr2"].partition("# in model()")
-    rscript(NLMIXR2.format(ini=ini, line=line), tmp_path)
-    assert float((tmp_path / "objective").read_text()) == pytest.approx(expected, abs=0.05)
+    assert_same_objective(rscript, tmp_path, lone_study(tmp_path, design), CURES[kind])
+
+
+@pytest.mark.parametrize("first_dose", [0.0, 1.0])
+def test_nlmixr2_has_our_time_after_dose(rscript, tmp_path, first_dose):
+    """The later first dose has a sample before it and one at its time. The other has troughs."""
+    dosed = pl.col("AMT") > 0
+    data = fitted_records(n=8).select(
+        "ID",
+        pl.when(dosed).then(first_dose).otherwise("TIME").alias("TIME"),
+        "AMT",
+        "DV",
+        "WT",
+        ADDL=2 * dosed,
+        II=6 * dosed,
+    )
+    files = {
+        "run1_lst": None,
+        "run1_ext": None,
+        "study_csv": data.sort("ID", "TIME", -pl.col("AMT")).write_csv(),
+    }
+    write_run(tmp_path, fitted_records(n=1), edit={"WT FLAG": "WT ADDL II"}, **files)
+    study = read_run(find_run(tmp_path / "run1.mod"), to_refit=True)
+    assert_same_objective(
+        rscript, tmp_path, study, Cure(cut=Cut("time after dose", 2.5), values={"early_ratio": 2.0})
+    )
 
 
 @pytest.mark.parametrize("design", DESIGNS)

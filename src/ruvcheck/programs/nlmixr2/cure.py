@@ -55,7 +55,7 @@ def error_code(study: Study, endpoint: Endpoint, cure: Cure, h: Transform) -> st
         raise Unusable("nlmixr2 5.0 has no correlated errors")
     has_t = "t_df" in cure.values or endpoint.t_df
     if has_t and endpoint.censored.any():
-        raise Unusable("nlmixr2 has t errors only for uncensored observations, as they were measured")
+        raise Unusable("nlmixr2 has t errors only for uncensored observations")
     names, form, lines = _Names(cure, h), cure.form, list[str]()
     sd = sd_formula(form, names.__getitem__, _size(endpoint, form), h.name == "log") if form else "YOUR_SD"
     if form and form != "constant":
@@ -86,7 +86,8 @@ def _factors(study: Study, endpoint: Endpoint, cure: Cure, names: _Names, lines:
     """Adds the lines that they need."""
     factors = []
     if cure.cut:
-        lines += ["r.time <- 1", f"if ({_early(study, endpoint, cure.cut)}) r.time <- {names['early_ratio']}"]
+        early = _early(study, endpoint, cure.cut, lines)
+        lines += ["r.time <- 1", f"if ({early}) r.time <- {names['early_ratio']}"]
         factors.append("*r.time")
     if cure.grouping:
         column, tests = _column(cure.grouping.column), _tests(cure.grouping)
@@ -102,14 +103,17 @@ def _factors(study: Study, endpoint: Endpoint, cure: Cure, names: _Names, lines:
     return factors
 
 
-def _early(study: Study, endpoint: Endpoint, cut: Cut) -> str:
+def _early(study: Study, endpoint: Endpoint, cut: Cut, lines: list[str]) -> str:
     if cut.axis == "time":
         return f"time < {cut.at:.15g}"
     if "tad" in study.columns and study.program != "nlmixr2":
         return f"{_column(study.columns['tad'])} < {cut.at:.15g}"
-    # rxode2 gives a dose before a sample at the same time, which we take for a trough.
-    has_zero = endpoint.tad is not None and (endpoint.tad == 0).any()
-    return f"tad0() {'>=' if has_zero else '>'} 0 && dosenum() > 0 && tad0() < {cut.at:.15g}"
+    # A test cannot call tad0(). It is 0 before the first dose, and for a trough at a dose's own time.
+    lines.append("t.dose <- tad0()")
+    if endpoint.tad is None or not (endpoint.tad == 0).any():
+        return f"t.dose > 0 && t.dose < {cut.at:.15g}"
+    lines.append("n.doses <- dosenum()")
+    return f"n.doses > 0 && t.dose < {cut.at:.15g}"
 
 
 def _tests(grouping: Grouping) -> dict[str, str]:

@@ -15,7 +15,6 @@ from ruvcheck.programs.nonmem.evaluation.density import as_error_model, is_hand_
 from ruvcheck.programs.nonmem.evaluation.from_tables import evaluate_error
 from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
 from ruvcheck.programs.nonmem.evaluation.restating import reach_y, restated
-from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
 from ruvcheck.programs.nonmem.evaluation.selfcheck import shrinkage_gap
 from ruvcheck.programs.nonmem.evaluation.verification import SHRINKAGE_POINTS, contradiction, evaluate
 from ruvcheck.programs.nonmem.language.code_records import Code, check_evaluable, check_routines, read_model
@@ -182,7 +181,7 @@ def _under_cures(outputs: Outputs, model: Code, options: ReadOptions) -> Evaluat
         study = with_replay(rebuilt_study(outputs, plain, found, every), outputs, found)
         if study.model is None or (method.likelihood and len(study.endpoints) > 1):
             raise Unusable(study.no_replay)
-        own, named = cures_of(study, found, RunModel(model, data, estimates, []), method)
+        own, named = cures_of(study, found, model, estimates, method)
         return replace(found, cured=cured(study.model, parts_of(study), own), cures=named)
 
     with contextlib.suppress(InputError), np.errstate(all="ignore"):

@@ -12,12 +12,16 @@ from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.errors import Unusable
 from ruvcheck.core.population import PopulationModel
 from ruvcheck.core.study import Study
+from ruvcheck.engine.bound_model import Columns
 from ruvcheck.inference.cured import SIZE, Part, Predicted, parts_of, with_errors
 from ruvcheck.inference.likelihood import given_earlier, row_values
 from ruvcheck.ir.variance import VARIANCE
 from ruvcheck.programs.nonmem.endpoint_items import named_form
 from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
+from ruvcheck.programs.nonmem.evaluation.restating import CORRELATIONS, with_correlations_shown
 from ruvcheck.programs.nonmem.evaluation.run_model import RunModel
+from ruvcheck.programs.nonmem.language.code_records import Code
+from ruvcheck.programs.nonmem.outputs.estimates import Estimates
 from ruvcheck.programs.nonmem.outputs.method import Method
 
 _EXACT = 1e-6
@@ -95,12 +99,16 @@ class _Rows:
         return cure
 
 
-def cures_of(study: Study, plain: Evaluation, as_written: RunModel, method: Method) -> tuple[Cures, Cures]:
+def cures_of(
+    study: Study, plain: Evaluation, code: Code, estimates: Estimates, method: Method
+) -> tuple[Cures, Cures]:
     """On the plain model's own SDs, and with a form for each change of scale.
 
     Raises Unusable unless they give the code's likelihood row by row, at two values of the effects.
     """
     model, refusal = study.model, Unusable("the code's likelihood is none of the cures'")
+    shown: list[str] = [*CORRELATIONS] if plain.bound.code.joint else []
+    as_written = RunModel(with_correlations_shown(code) if shown else code, plain.data, estimates, shown)
     if model is None or as_written.program.effects != plain.bound.program.effects:
         raise refusal
     sd = np.sqrt(np.diag(model.omega))
@@ -128,9 +136,29 @@ def _losses(bound: RunModel, eta: Floats, method: Method) -> tuple[Floats, Float
     """Each record's negative log-likelihood as NONMEM takes it, and whether Y itself is a likelihood."""
     values = bound.survey(eta)
     y, variance = values["Y"], values[VARIANCE]
+    if CORRELATIONS[0] in values:
+        y, variance = _given_the_last(bound, values)
     flag = np.maximum(values["F_FLAG"], method.likelihood + method.minus_twice_log)
     normal = (np.log(variance) + (bound.data.column("DV") - y) ** 2 / variance) / 2
     return np.select([flag == 0, flag == 1], [normal, -np.log(y)], y / 2), np.minimum(flag, 1)
+
+
+def _given_the_last(bound: RunModel, values: Columns) -> tuple[Floats, Floats]:
+    """Y and its variance under CORRL2, if there is one EPS and each row hangs on the last alone."""
+    rows, y, variance = bound.data.observed, values["Y"].copy(), values[VARIANCE].copy()
+    rho, last, total, index = (values[name][rows] for name in CORRELATIONS)
+    individual = bound.data.individual[rows]
+    place = np.arange(len(rho)) - np.searchsorted(individual, individual) + 1
+    is_chain = np.allclose(
+        [index, last * place, total], [place, place, 1 + rho * np.roll(total, 1)], rtol=_EXACT
+    )
+    errors = {name for name in bound.program.parameters if name.startswith("SIGMA")}
+    if not is_chain or errors != {"SIGMA(1,1)"} or "L2" in bound.data.frame or values["F_FLAG"][rows].any():
+        raise Unusable("CORRL2 is not that of one autoregressive error")
+    sd = np.sqrt(variance[rows])
+    y[rows] += rho * sd * np.roll((bound.data.column("DV") - y)[rows] / sd, 1)
+    variance[rows] *= 1 - rho**2
+    return y, variance
 
 
 def _starts(part: Part, has_density: bool) -> list[Cure]:

@@ -1,7 +1,7 @@
 """New lines in a run's $ERROR or $PRED, which stays as the user wrote it but for the lines they make idle."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ruvcheck.programs.nonmem.cures.statements import words
 from ruvcheck.programs.nonmem.cures.tracing import Origins, Trace
 from ruvcheck.programs.nonmem.language.code_records import Code, error_kind
 from ruvcheck.programs.nonmem.language.parse import Dialect, parse_code
-from ruvcheck.programs.nonmem.language.vocabulary import RANDOM
+from ruvcheck.programs.nonmem.language.vocabulary import CORRL2, RANDOM
 from ruvcheck.programs.nonmem.outputs.control import Control, Record
 
 _LIKELIHOOD = {"Y", "F_FLAG"}
@@ -46,12 +46,13 @@ class ErrorBlock:
         self.code = _parsed(self.lines, 0, model.dialect, items)
         self.targets = {s.line: written(s) for s, _ in assignments(self.code)}
         self.traces = [Trace(self.code, case.items) for case in cases]
-        others = (record.text for record in control.records if record.kind not in (self.kind, "PROBLEM"))
+        others = (r.text for r in control.records if r.kind not in (self.kind, "PROBLEM", "ABBREVIATED"))
         self.elsewhere = words("\n".join(others))
         random = flow.dependents(flow.dependencies(model.pk + self.code, through_tests=False), *RANDOM)
         self._forgotten = random - flow.carried(self.code).recursive
         self._carried = self._carried_by(self.code)
-        self.needs = self._needs(self.traces, self._carried)
+        self._replaced = {CORRL2} if model.joint else set()
+        self.needs = self._needs(self.traces, self._carried, self._replaced)
 
     def with_lines(self, new: list[str], outputs: set[str]) -> Edit:
         """`outputs` are the variables, beside Y, that the new lines take over."""
@@ -63,7 +64,9 @@ class ErrorBlock:
         carried = self._carried | {
             name: lines for name, lines in self._carried_by(added).items() if "__" in name
         }
-        was_used = set().union(*(trace.behind(outputs, (), self._carried) for trace in self.traces))
+        was_used = set().union(
+            *(trace.behind(outputs | self._replaced, (), self._carried) for trace in self.traces)
+        )
         wanted = outputs | self.elsewhere | {"IPRED", "IPRE", "IRES"}
         wanted |= {name for names in self.targets.values() for name in names if name.startswith("MU_")}
         staying = self.targets.keys() - was_used
@@ -81,9 +84,11 @@ class ErrorBlock:
                 carried[name] = carried.get(name, frozenset()) | {statement.line}
         return carried
 
-    def _needs(self, traces: list[Trace], carried: Origins) -> set[str]:
+    def _needs(self, traces: list[Trace], carried: Origins, more: Collection[str] = ()) -> set[str]:
         observed = (trace for trace, case in zip(traces, self.cases, strict=True) if case.observed)
-        direct = set().union(*(trace.inputs(trace.behind(_LIKELIHOOD, (), carried)) for trace in observed))
+        direct = set().union(
+            *(trace.inputs(trace.behind({*_LIKELIHOOD, *more}, (), carried)) for trace in observed)
+        )
         return flow.closure(flow.dependencies(self.model.pk + self.model.des), direct)
 
     def _place(self, names: set[str]) -> int:

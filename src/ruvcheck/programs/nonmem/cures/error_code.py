@@ -74,6 +74,7 @@ class ErrorCode:
         kept = "\n".join(before + after)
         numbers, terms, renamed = self._numbered(drafts, roles, unused, kept)
         taken = words(kept) | self._block.elsewhere | set(self.found.data.frame.columns)
+        taken |= words("\n".join(record.text for record in self.control.all("ABBREVIATED")))
         block = "\n".join([*before, *named(lines, numbers, taken), *after])
         columns = {cure.grouping.column for cure in cures.values() if cure.grouping}
         return Rewritten(

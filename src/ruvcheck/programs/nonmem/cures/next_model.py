@@ -126,10 +126,9 @@ def _in_code(pattern: str, change: Callable[[str], str], source: str) -> str:
 
 
 def _relative(path: Path, out: Path) -> str:
-    try:
-        text = Path(os.path.relpath(path.resolve(), out.parent.resolve())).as_posix()
-    except ValueError:  # on another drive
-        text = str(path.resolve())
+    path, folder = path.resolve(), out.parent.resolve()
+    related = path.parts[:2] == folder.parts[:2]
+    text = (Path(os.path.relpath(path, folder)) if related else path).as_posix()
     if re.search(r'[;"\n]', text):
         raise Unusable(
             f"NM-TRAN cannot read the path {text!r}: rename it, or write the model beside the file"

@@ -201,14 +201,6 @@ class Draft:
             return f"DV**({lam} - 1)" if lam else "1/DV"
         return (f"{y}**{lam}" if lam else y if self.scale == "none" else "1") + "*LOG(10.0)" * (unit != 1)
 
-    def _undone(self, x: str) -> str:
-        """The inverse of h, held to the range that h has."""
-        if self.scale == "boxcox":
-            x = "MAX(1 + {1}*({0}), {2})**(1/{1})".format(x, self._parameter("lambda"), _TINY)
-        elif self.scale:
-            x = f"EXP({x})" if self.scale == "log" else f"MAX({x}, {_TINY})"
-        return f"{log_function(self.site.log_unit)}({x})" if self.scale and self.site.log_unit else x
-
     def _new_part(self, z: str) -> str:
         """Of a standardized residual, given the one before."""
         return f"({z} - RHO@*ZLAST@)/FRESH@" if self.correlated else z
@@ -251,13 +243,23 @@ class Draft:
     def _simulation(self) -> None:
         under = ("ICALL.EQ.4", *self.when, *self.site.observed())
         draw = f"NOISE@/{self.w}" if self.noise == "NOISE@" else self._parameter("unit", "EPS")
-        lines = [f"DRAW@ = {draw}"]
+        lines = []
         if nu := self.nu:
             self._everywhere(f"{REMARK}a normal draw is stretched into a close match of a t draw")
             lines = [f"NORMAL@ = {draw}", f"TAIL@ = EXP(NORMAL@**2*({nu} - 1.5)/({nu} - 1)**2) - 1"]
-            lines.append(f"DRAW@ = SQRT({nu}*TAIL@)*NORMAL@/ABS(NORMAL@)")
-        lines.append(f"{self.z} = {'RHO@*ZLAST@ + FRESH@*' * self.correlated}DRAW@")
-        self._everywhere(*lines, f"Y = {self._undone(f'{self.centre} + {self.w}*{self.z}')}", under=under)
+            draw = f"SQRT({nu}*TAIL@)*NORMAL@/ABS(NORMAL@)"
+        lines.append(f"{self.z} = {'RHO@*ZLAST@ + FRESH@*' * self.correlated}{draw}")
+        y = f"{self.centre} + {self.w}*{self.z}"
+        if self.scale in ("boxcox", "none"):
+            lam = self._parameter("lambda") if self.scale == "boxcox" else ""
+            self._everywhere(*lines, f"DRAWN@ = 1 + {lam}*({y})" if lam else f"DRAWN@ = {y}", under=under)
+            self._everywhere(f"DRAWN@ = {_TINY}", under=(*under, f"DRAWN@.LT.{_TINY}"))
+            lines, y = [], f"DRAWN@**(1/{lam})" if lam else "DRAWN@"
+        elif self.scale:
+            y = f"EXP({y})"
+        if self.scale and self.site.log_unit:
+            y = f"{log_function(self.site.log_unit)}({y})"
+        self._everywhere(*lines, f"Y = {y}", under=under)
 
     def _correlation(self) -> None:
         time = self.site.time()

@@ -25,7 +25,7 @@ def matches(found: Evaluation, method: Method, modes: Modes, solver_digits: floa
     has_likelihoods = found.bound.code.density or model.censored.any()
     if method.objective == "other" or has_likelihoods or np.isnan(reported):
         return False
-    near = method.objective == "near" or found.shared_error > 0
+    near = method.objective == "near" or found.shared_error > 0 or found.bound.code.joint
 
     def objective(model: PopulationModel, start: Floats) -> Floats:
         model = _linearised(model) if method.objective == "first order" else model

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ruvcheck.core.errors import Unusable
 from ruvcheck.ir import flow
 from ruvcheck.ir.folding import guarded
 from ruvcheck.ir.tree import (
@@ -16,6 +17,7 @@ from ruvcheck.ir.tree import (
     Expression,
     Kind,
     Symbol,
+    assigned,
     call,
     mapped,
     nodes,
@@ -24,8 +26,10 @@ from ruvcheck.ir.tree import (
     symbols,
 )
 from ruvcheck.programs.nonmem.language.code_records import Code
-from ruvcheck.programs.nonmem.language.vocabulary import DV, F_FLAG, RANDOM, Y, symbol
+from ruvcheck.programs.nonmem.language.vocabulary import CORRL2, DV, F_FLAG, RANDOM, Y, symbol
 from ruvcheck.programs.nonmem.outputs.estimates import Estimates
+
+CORRELATIONS = [Symbol(f"#{name}") for name in ("LAGGED", "LAST", "TOTAL", "INDEX")]
 
 
 class Residual(NamedTuple):
@@ -79,7 +83,10 @@ def with_unit_error(estimates: Estimates) -> tuple[Symbol, Estimates]:
 
 
 def restated(model: Code, estimates: Estimates) -> tuple[Code, Estimates] | None:
-    """None where no Y takes in DV through a standardized residual."""
+    """None where no Y takes in DV through a standardized residual, and CORRL2 is not set."""
+    if CORRL2 in assigned(model.error):
+        error = rewritten(model.error, lambda s: [] if s.target == CORRL2 else [s])
+        return replace(model, error=error, restated=True, joint=True), estimates
     residuals, code = Residuals(model), list(guarded(model.error))
     noisy = flow.dependents(residuals.graph, Kind.ERROR) - {Y}
     with_phi = {s.target for s, _ in code if any(map(_is_phi, nodes(s.value)))} - {Y}
@@ -107,6 +114,24 @@ def restated(model: Code, estimates: Estimates) -> tuple[Code, Estimates] | None
         model.error, lambda s: changes.get(id(s), [s._replace(value=_plain_phi(s.value, found))])
     )
     return replace(model, error=error, density=density, restated=True), extended if needs_eps else estimates
+
+
+def with_correlations_shown(model: Code) -> Code:
+    """For each record: the last two values of CORRL2(·,1) that it sets, their sum, and the last index."""
+    lagged, last, total, index = CORRELATIONS
+
+    def shown(statement: Assign) -> Block:
+        if statement.target != CORRL2:
+            return [statement]
+        match statement.value:
+            case Apply(_, (number, 1.0, value)):
+                sums = Assign(total, call("+", total, value))
+                return [Assign(lagged, last), Assign(last, value), sums, Assign(index, number)]
+        raise Unusable("CORRL2 is set for another block of SIGMA than the first")
+
+    return replace(
+        model, error=[*(Assign(name, 0.0) for name in CORRELATIONS), *rewritten(model.error, shown)]
+    )
 
 
 def reach_y(model: Code) -> set[str]:

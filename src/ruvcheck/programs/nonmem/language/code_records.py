@@ -39,6 +39,8 @@ class Code:
     t_df: float | None = None
     restated: bool = False
     """`error` leaves out the run's change of scale, correlation or t density, which cures put back."""
+    joint: bool = False
+    """The run had CORRL2, under which NONMEM's objective function is only near ours."""
     dialect: Dialect = field(default_factory=Dialect)
 
     @property

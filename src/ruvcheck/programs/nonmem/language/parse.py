@@ -20,6 +20,8 @@ MAX_NESTING = 200
 MAX_ARRAY = 10_000
 MAX_CHARACTERS = 500_000
 
+_MOST_OBSERVATIONS = 250
+"""NONMEM's default for NO, the most that one individual may have."""
 _WHILE_FITTING = {"ICALL": 2.0, "COMACT": 0.0, "NPDE_MODE": 0.0, "IREP": 0.0, "NREP": 0.0}
 _SUBSCRIPTED = r"THETA|ETA|EPS|OMEGA|SIGMA|A|A_0|A_U|DADT|COM|MTIME|MPAST|MNEXT|CORRL2|P"
 _ALIASES = {"ERR": "EPS", "A_INITIAL": "A_0", "OMEGAF": "OMEGA", "SIGMAF": "SIGMA"}
@@ -72,7 +74,8 @@ def read_dialect(
     """`labels` holds the names by which THETA(CL), A(CENTRAL) and the like may be subscripted."""
     text = record.text.upper() if record else ""
     declared = " ".join(re.findall(r"\bDECLARE\b(.*)", text))
-    arrays = {name: int(size) for name, size in re.findall(r"(\w+)\s*\(\s*(\d{1,9})\s*\)", declared)}
+    sized = re.findall(r"(\w+)\s*\(\s*(\d{1,9}|NO)\s*\)", declared)
+    arrays = {name: _MOST_OBSERVATIONS if size == "NO" else int(size) for name, size in sized}
     if record and sum(arrays.values()) > MAX_ARRAY:
         raise record.fault(f"declares more than the limit of {MAX_ARRAY:,} elements")
     replacements, selections = [], {}
@@ -183,7 +186,8 @@ class _Builder:
 
     def assign(self, target: Expression, value: Expression) -> Block:
         if isinstance(target, Apply):
-            return [Assign(symbol(target.function.rpartition(" ")[2]), target, self.line)]
+            unknown = Apply(target.function, (*target.arguments, value))
+            return [Assign(symbol(target.function.rpartition(" ")[2]), unknown, self.line)]
         if isinstance(target, Symbol | Pick):
             return [Assign(target, value, self.line)]
         raise Unusable(f"line {self.line} assigns to a value that NONMEM sets")

@@ -53,7 +53,7 @@ def symbol(name: str) -> Symbol:
     return Symbol(name, _KINDS.get(found[1], Kind.VARIABLE), int(found[2])) if found else Symbol(name)
 
 
-Y, F, DV, F_FLAG = map(symbol, ("Y", "F", "DV", "F_FLAG"))
+Y, F, DV, F_FLAG, CORRL2 = map(symbol, ("Y", "F", "DV", "F_FLAG", "CORRL2"))
 RANDOM = (Kind.EFFECT, Kind.ERROR, Kind.STATE, F)
 
 
