@@ -55,6 +55,8 @@ def pairs():
 def test_the_written_model_has_the_cures_likelihood(studies, tmp_path, design, kind):
     study, cure = studies(design), CURES[kind]
     endpoint = study.endpoints[-1]
+    if cure.cut and endpoint.tad is None:
+        cure = replace(cure, cut=cure.cut._replace(axis="time"))
     if "t_df" in cure.values and endpoint.censored.any():
         with pytest.raises(Unusable, match="t errors on censored rows"):
             study.next_model(study.model, {endpoint.name: cure}, tmp_path / "run2.mod")
@@ -143,6 +145,31 @@ def test_a_hand_written_t_with_estimated_degrees_of_freedom_is_a_cure(tmp_path, 
         )
 
 
+_CORRL2 = """IF (NEWIND.NE.2) N = 0
+IF (AMT.EQ.0) THEN
+  N = N + 1
+  TIMES(N) = TIME
+  K = 1
+  DO WHILE (K.LE.N)
+    CORRL2(K,1) = EXP(-THETA(6)*(TIME - TIMES(K)){})
+    K = K + 1
+  ENDDO
+ENDIF
+"""
+
+
+def test_an_autoregressive_corrl2_is_a_cure_and_any_other_is_not(tmp_path, records):
+    edit = {"$PK": "$ABBR DECLARE TIMES(NO), INTEGER N, DOWHILE K\n$PK", "$OMEGA": "$THETA 0.5\n$OMEGA"}
+    write_run(tmp_path, records, _CORRL2.format("") + ERROR, edit=edit, run1_lst=None, run1_ext=None)
+    study = to_refit(tmp_path / "run1.mod")
+    assert [cure.values for cure in study.cures.values()] == [pytest.approx({"half_life": np.log(2) / 0.5})]
+    assert_same_model(study.uncured, study.cures, tmp_path / "run2.mod")
+    assert not re.search(r"CORRL2|DO WHILE|THETA\(7", (tmp_path / "run2.mod").read_text())
+    write_run(tmp_path, records, _CORRL2.format("**2") + ERROR, edit=edit, run1_lst=None, run1_ext=None)
+    with pytest.raises(InputError, match="CORRL2"):
+        to_refit(tmp_path / "run1.mod")
+
+
 BLOCKS = {
     "$OMEGA (0.1)x2 0.1 SD (0.3 SD)": None,
     "$OMEGA BLOCK(2) 0.1 ; first\n 0.01 0.1 ; second\n$OMEGA BLOCK(2) SAME": [0, 1, 0, 1],
@@ -222,6 +249,16 @@ def test_time_after_dose_counts_additional_doses_and_a_dropped_item_comes_back(t
     values = {"early_ratio": 2.0, "ratio ASSAY=1": 0.5}
     cure = Cure(cut=Cut("time after dose", 3.0), grouping=Grouping("ASSAY", (0.0, 1.0)), values=values)
     assert_same_model(study, {study.endpoints[0].name: cure}, tmp_path / "run2.mod")
+
+
+@pytest.mark.parametrize("kind", ["combined2", "own+t+ar1", "log"])
+def test_zeros_before_the_dose_keep_the_error_that_they_were_scored_with(tmp_path, records, kind):
+    zeros = records.filter(pl.col("AMT") > 0).with_columns(AMT=0.0)
+    data = pl.concat([zeros, records.filter((pl.col("AMT") > 0) | (pl.col("DV") > 0))])
+    write_run(tmp_path, data.sort("ID", maintain_order=True), run1_lst=None, run1_ext=None)
+    study = to_refit(tmp_path / "run1.mod")
+    assert len(study.model.y) == len(study.endpoints[0].z) + 12
+    assert_same_model(study, {study.endpoints[0].name: CURES[kind]}, tmp_path / "run2.mod")
 
 
 def test_what_cannot_be_refitted_is_refused(tmp_path, records):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ruvcheck.core.cure import Cure
-from ruvcheck.core.error_model import TERMS, ErrorModel
+from ruvcheck.core.error_model import TERMS
 from ruvcheck.core.errors import Unusable
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.core.transforms import Transform
@@ -53,15 +53,12 @@ def _with_own_form(endpoint: Endpoint, cure: Cure) -> Cure:
     if error.form == "additive":
         return cure.with_form("constant", {"sd": error.add_sd or 0.0})
     as_measured = not (endpoint.logged or cure.scale) and endpoint.transform.identity
+    terms = {term: getattr(error, term) for term in TERMS[error.form]}
     named = error.power is None or error.form == "power"
-    return cure.with_form(error.form, _terms(error)) if as_measured and named else cure
+    return cure.with_form(error.form, terms) if as_measured and named else cure
 
 
 def _in_natural_logs(endpoint: Endpoint, cure: Cure) -> Cure:
     if cure.form == "constant" and endpoint.logged and not cure.scale:
         return cure.with_values({"sd": cure.values["sd"] * endpoint.log_unit})
     return cure
-
-
-def _terms(error: ErrorModel) -> dict[str, float]:
-    return {term: getattr(error, term) for term in TERMS[error.form]}
