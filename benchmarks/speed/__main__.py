@@ -126,7 +126,7 @@ def _row(*cells: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("--targets", action="store_true", help="only the five jobs that have a target")
+    parser.add_argument("--targets", action="store_true", help="only the jobs that have a target")
     parser.add_argument("--only", metavar="TEXT", help="only the jobs with this in their name")
     parser.add_argument(
         "--sizes", metavar="1e3,1e5", type=lambda text: [int(float(n)) for n in text.split(",")]

@@ -112,19 +112,17 @@ def write_table(
             file.write(np.hstack([*columns, np.full((len(part), 1), ord("\n"), np.uint8)]).tobytes())
 
 
-def write_run(folder: Path, size: int, seed: int = 0, ode: bool = False) -> None:
+def write_run(folder: Path, size: int, seed: int = 0, ode: bool = False, fit: Population = TRUTH) -> None:
     folder.mkdir()
     tabled = (*_TABLE, "ETA1", "ETA2", "ETA3")
     structure = _ODE if ode else {"routine": "ADVAN2 TRANS2", "equations": ""}
     control = _CONTROL.format(items=" ".join(_DATA), tabled=" ".join(tabled), **structure)
     (folder / "run1.mod").write_text(control)
     frame(size, seed).select(_DATA).write_csv(folder / "data.csv")
-    write_table(folder / "sdtab1", size, seed=seed, names=tabled)
-    thetas = (*TRUTH.typical, TRUTH.error.add_sd, TRUTH.error.prop_sd)
+    write_table(folder / "sdtab1", size, fit, seed=seed, names=tabled)
+    thetas = (*fit.typical, fit.error.add_sd or 0.0, fit.error.prop_sd)
     estimates = {f"THETA{index}": value for index, value in enumerate(thetas, 1)} | {"SIGMA(1,1)": 1}
-    estimates |= {
-        f"OMEGA({i + 1},{j + 1})": TRUTH.omega[i] * (i == j) for i in range(3) for j in range(i + 1)
-    }
+    estimates |= {f"OMEGA({i + 1},{j + 1})": fit.omega[i] * (i == j) for i in range(3) for j in range(i + 1)}
     fixed = [float(value == 0 or name.startswith("SIGMA")) for name, value in estimates.items()]
     lines = [
         "TABLE NO.     1: First Order Conditional Estimation with Interaction: Goal Function=MINIMUM VALUE "
@@ -197,6 +195,7 @@ WRITERS: dict[str, Callable[[Path, int], object]] = {
     "simulations.csv": _write_simulations,
     "run": write_run,
     "ode-run": lambda path, size: write_run(path, size, ode=True),
+    "misfit-run": lambda path, size: write_run(path, size, fit=FITTED),
     "runs": _write_runs,
     "transit-17": lambda path, size: write_hard_run(path, size, TRANSIT, 6, 2),
     "saturable-11": lambda path, size: write_hard_run(path, size, SATURABLE, 3, 2),

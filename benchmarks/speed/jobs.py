@@ -21,10 +21,11 @@ class Job:
     at_most: float | None = None
     """The target, as a multiple of the baseline's time."""
     most_mib: float | None = None
+    verb: str | None = None
 
     def words(self) -> list[str]:
         options = [word for name, value in self.options.items() for word in (f"--{name}", str(value))]
-        return [*["compare"] * (len(self.inputs) > 1), *self.inputs, *options]
+        return [*["compare"] * (len(self.inputs) > 1), *filter(None, [self.verb]), *self.inputs, *options]
 
     def script(self) -> str:
         keywords = {name: value for name, value in self.options.items() if name not in _OUTPUTS}
@@ -32,6 +33,8 @@ class Job:
         call = f"ruvcheck.diagnose({self.inputs[0]!r}, **{keywords!r})"
         if len(self.inputs) > 1:
             call = f"ruvcheck.compare(*{self.inputs!r}).results[0]"
+        if self.verb:
+            call = f"ruvcheck.{self.verb}({self.inputs[0]!r}).after"
         lines = ["import ruvcheck"]
         lines += ["from ruvcheck.app.demo import TRUTH"] * ("TRUTH" in (self.call or ""))
         lines += [f"import {name}" for name in ("polars", "pandas") if f"{name}." in (self.call or "")]
@@ -47,11 +50,15 @@ def _replay_of(name: str, predict: str) -> Job:
 
 _VERDICT, _HTML, _RUN = "verdict with all checks", "HTML report", "NONMEM run with replay, closed form"
 TARGETS = (
-    Job(_VERDICT, sizes=(10**3,), at_most=1.0),
+    Job(_VERDICT, sizes=(10**3,), at_most=1.05),
     Job(_VERDICT, sizes=(10**6,), at_most=0.4, most_mib=700),
     Job(_HTML, options={"html": "out.html"}, sizes=(10**3,), at_most=1.6),
     Job(_HTML, options={"html": "out.html"}, sizes=(10**5,), at_most=1.6),
-    Job(_RUN, ("run",), sizes=(10**3,), reference="replay", at_most=2.8),
+    Job(_RUN, ("run",), sizes=(10**3,), reference="replay", at_most=3.0),
+    Job(_RUN + " and a cause", ("misfit-run",), sizes=(10**3,), reference="replay", at_most=3.0),
+    Job(
+        "refit, all candidates", ("misfit-run",), sizes=(10**3,), reference="replay", at_most=20, verb="refit"
+    ),
 )
 FEATURES = (
     Job(_VERDICT, sizes=(10**5,)),

@@ -61,7 +61,7 @@ def judge_each(study: Study, each: list[Settings], command: str, progress: Progr
         digests = beside.map(_digest, study.inputs)
         evidence = _gathered(study, settings, progress)
         first = evidence.assessed(settings)
-        in_doubt = any(1 / tuning.NEAR < part.closest < tuning.NEAR for part in first)
+        in_doubt = any(part.needs_replicates for part in first)
         if in_doubt and (more := _with_more_replicates(evidence, settings, progress)):
             evidence, first = more, more.assessed(settings)
         worded = [tuple(map(in_words, parts)) for parts in (first, *map(evidence.assessed, each[1:]))]
@@ -86,17 +86,25 @@ def _gathered(study: Study, settings: Settings, progress: Progress | None) -> _E
     """The user's own simulations, where given, take the place of ours."""
     if (model := study.model) is None or settings.reference not in ("auto", "replay"):
         return _Evidence(study)
+    simulation = None
+    with ThreadPoolExecutor(1) as beside:
+        # Each leaves a core idle at times, which the other can use.
+        early = beside.submit(_rankings, study, settings) if model.reentrant else None
+        if not any(endpoint.replicates for endpoint in study.endpoints):
+            replicates = settings.replicates or default_replicates(model)
+            simulation = replay(model, study.eta, replicates, settings.seed, progress)
+    if simulation and simulation.unconverged > _MOST_FAILED_MODES * simulation.modes:
+        why = f"{simulation.unconverged:,} of {simulation.modes:,} replayed modes did not converge"
+        return _Evidence(replace(study, no_replay=why))
+    return _Evidence(study, simulation, early.result() if early else _rankings(study, settings))
+
+
+@np.errstate(all="ignore")
+def _rankings(study: Study, settings: Settings) -> dict[str, "Ranking"]:
     from ruvcheck.checks.candidates.ranking import Ranking
 
-    simulation = None
-    if not any(endpoint.replicates for endpoint in study.endpoints):
-        replicates = settings.replicates or default_replicates(model)
-        simulation = replay(model, study.eta, replicates, settings.seed, progress)
-        if simulation.unconverged > _MOST_FAILED_MODES * simulation.modes:
-            why = f"{simulation.unconverged:,} of {simulation.modes:,} replayed modes did not converge"
-            return _Evidence(replace(study, no_replay=why))
     modelled = (endpoint.name for endpoint in study.endpoints if endpoint.model_row is not None)
-    return _Evidence(study, simulation, {name: Ranking(study, name, settings) for name in modelled})
+    return {name: Ranking(study, name, settings) for name in modelled}
 
 
 def _with_more_replicates(
@@ -107,7 +115,7 @@ def _with_more_replicates(
     if model is None or first is None:
         return None
     count = (
-        0 if settings.replicates else int(np.clip(tuning.MORE_REPLICATES - len(first.z), 0, 3 * len(first.z)))
+        0 if settings.replicates else int(np.clip(tuning.MORE_REPLICATES - len(first.z), 0, 2 * len(first.z)))
     )
     more = (
         first.joined(replay(model, evidence.study.eta, count, [settings.seed, 2], progress))

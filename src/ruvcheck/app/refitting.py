@@ -71,7 +71,7 @@ def refit_source(
     study = _refittable(read)
     assert study.model is not None
     parts = parts_of(study)
-    with np.errstate(all="ignore"), _Workers(progress) as workers:
+    with np.errstate(all="ignore"), _Workers(study.model.reentrant, progress) as workers:
         given = evaluate(study.model, parts, read.cures, read.eta)
         if not math.isfinite(given.objective):
             raise InputError(
@@ -149,8 +149,8 @@ def _final(study: Study, final: Estimate) -> FinalModel:
 class _Workers(ThreadPoolExecutor):
     """Fits side by side. Machine code and large arrays both run without the interpreter's lock."""
 
-    def __init__(self, progress: Progress | None) -> None:
-        super().__init__(threads())
+    def __init__(self, several: bool, progress: Progress | None) -> None:
+        super().__init__(threads() if several else 1)
         self._progress, self._left, self._stopped = progress or (lambda _: None), 0.9, Event()
 
     def tick(self) -> None:

@@ -63,7 +63,7 @@ def assess(
     trust.judge_sizes(case, strata, ledger)
     replay, replay_notes = _replay_account(case, simulation, ledger)
 
-    findings, suggested = ledger.findings, None
+    findings, suggested, replayed = ledger.findings, None, ledger.closest
     candidates: tuple[Contender, ...] = ()
     # Any error model would be fitted to the missing doses.
     undosed = any(caution.kind == "no_dose" for caution in ledger.cautions)
@@ -95,7 +95,7 @@ def assess(
         notes=(*choice.notes, *replay_notes),
         suggestion=suggested[0] if suggested else None,
         candidates=candidates,
-        closest=ledger.closest,
+        needs_replicates=replayed < tuning.NEAR and ledger.closest > 1 / tuning.NEAR,
         excluded=observed.excluded,
         no_replay=no_replay,
         stratified_by=None if observed.axis.kind == "none" else observed.axis.name,

@@ -64,8 +64,8 @@ class Assessment(NamedTuple):
     notes: tuple[Fact, ...]
     suggestion: records.Suggestion | None
     candidates: tuple[records.Contender, ...]
-    closest: float
-    """Under 1 where a test gave a finding, and near 1 where the status is in doubt."""
+    needs_replicates: bool
+    """Whether the status hangs on a test that other replicates might decide otherwise."""
     excluded: dict[str, int]
     no_replay: str | None
     stratified_by: str | None

@@ -125,6 +125,8 @@ class PopulationModel:
     """Each effect's number in the run, from 1."""
     same_as: Ints | None = None
     """For each effect, the one whose covariances it repeats, as an occasion's does; otherwise itself."""
+    reentrant: bool = False
+    """Whether several threads may predict at once. A user's function may not allow it."""
     precision: float = 1e-14
     """Relative noise in the predictions, which sets the step of finite differences."""
     rough: tuple[Predict, float] | None = None

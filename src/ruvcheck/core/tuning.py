@@ -16,10 +16,10 @@ END_WIDTHS = (0.06, 0.2)
 shows at one end of the range, and a wrong power all along it."""
 UNKNOWN_DESIGN = 1.22
 """How much noisier a replay counts where the times of dropped rows are unknown. Simulated, 15% dropped."""
-NEAR, NEAR_ERRORS = 3.0, 0.3
+NEAR, NEAR_ERRORS = 2.5, 0.25
 """A p-value within this factor of its level, or a size within so many standard errors of its margin, gets
 more draws. That is what 20 replicates leave in doubt."""
-MORE_REPLICATES, MORE_STUDIES = 160, 4
+MORE_REPLICATES, MORE_STUDIES = 100, 2
 """Then there are up to so many replicates, and so many times the studies."""
 BORDERLINE = 1.6
 """The factor that the further draws leave in doubt."""
@@ -58,21 +58,16 @@ SWAMPED = 5.0
 
 # The candidates. Simulated.
 CANDIDATE_LEVELS = {
-    "additive": 0.004,
-    "proportional": 0.004,
-    "combined": 0.012,
-    "power": 0.012,
-    "transform": 0.002,
-    "time": 0.002,
-    "group": 0.002,
-    "subject": 0.002,
-    "student_t": 0.002,
-    "ar1": 0.002,
+    "additive": 0.02,
+    "proportional": 0.02,
+    "combined": 0.02,
+    "power": 0.011,
+    **dict.fromkeys(("transform", "time", "group", "subject", "student_t", "ar1"), 0.0015),
 }
-"""Of each candidate's test. They overlap with each other, and with the tests in the strata."""
+"""Of each candidate's test. The forms mostly pass or fail together, and with the tests in the strata."""
 PER_PARAMETER = 3.84
 """What a parameter must gain to rank higher. At 2, a true simple form lost a third of its contests."""
-RARER = {"power": 2.0, "transform": 2.0}
+RARER = {"power": 1.0, "transform": 2.0}
 """What these must gain on a combined model to rank above it: they mimic it, and are the truth less often."""
 DRAWS = (48, 192, 576)
 """For each subject: for all candidates, for those in contention, and for those too close to call."""

@@ -10,7 +10,7 @@ from ruvcheck.checks.references.base import Reference
 from ruvcheck.checks.references.bound import Bound
 from ruvcheck.checks.references.covariance import FromTable, fitted_shift
 from ruvcheck.checks.references.linearised import Linearised, has_heavy_tails
-from ruvcheck.checks.references.replay import Replay
+from ruvcheck.checks.references.replay import Replay, ReplayBesideCandidates
 from ruvcheck.checks.references.samples import at_better_modes, judged_sample
 from ruvcheck.core.assessment import Fact
 from ruvcheck.core.errors import InputError
@@ -83,7 +83,8 @@ def choose(study: Study, endpoint: Endpoint, settings: Settings, simulation: Sim
         )
     withheld = _withheld(traits, observed, checked, settings)
     linearised = traits.unshrunk and endpoint.residual == "cwres"
-    reference = (Linearised if linearised else _RULES.get(name, Reference))(
+    rules = Linearised if linearised else _RULES.get(name, Reference)
+    reference = (ReplayBesideCandidates if traits.replayed and study.model else rules)(
         name=name,
         sample=sample,
         resampler=resampler,

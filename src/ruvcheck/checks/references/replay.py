@@ -60,3 +60,15 @@ class Replay(Reference):
         subjects = np.repeat(fine.whole_subjects, len(shapes))
         test = self._spread_test((high - low) / span[:, None], subjects, strata)
         return quotient(replace(test, scatter=0.0), self.limits.ratio)
+
+
+class ReplayBesideCandidates(Replay):
+    """The candidates' tests are the more powerful, and get most of the false alarms."""
+
+    levels: ClassVar = {
+        **dict.fromkeys(Reference.levels, 0.001),
+        "trend": 0.006,
+        "ratio": 0.002,
+        "overall ratio": 0.01,
+        "mean": 0.003,
+    }

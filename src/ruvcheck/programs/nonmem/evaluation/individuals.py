@@ -137,6 +137,7 @@ class Evaluation:
             interaction=method.interaction or bound.code.density,
             omega_estimated=estimates.matrix("OMEGA", dict.fromkeys(estimates.estimated, 1.0))[block] > 0,
             precision=PRECISION[solver],
+            reentrant=True,
         )
         if solver == "nonlinear":
             changed = self.censoring.changed
