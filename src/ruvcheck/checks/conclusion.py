@@ -56,6 +56,7 @@ def _with_candidates(
     steps += ["structure_first"] * ("mean_offset" in kinds)
     points = _faults(case, left, "mean_offset" in kinds)
     if lead:
+        points = tuple(Fact.of("offset") if point.kind == "offset_alone" else point for point in points)
         points = (Fact.of("cause", shown=[f for f in findings if lead.is_shown_by(f, periods)]), *points)
         steps += ["cure", *["in_disguise"] * (lead.name in ("time", "ar1") and "mean_offset" not in kinds)]
     curable = {kind for candidate in candidates for kind in candidate.explains} | {"mean_offset"}

@@ -10,6 +10,7 @@ from ruvcheck.core.transforms import Transform
 
 FORM_TERMS = {**TERMS, "constant": ("sd",)}
 _BOUNDS = {"power": (-math.inf, math.inf), "lambda": (-math.inf, math.inf), "t_df": (2.1, 500.0)}
+_BOUNDS["early_ratio"] = (0.1, math.inf)  # with sparse data, an effect can take up all of one early sample
 
 
 def bounds_of(term: str) -> tuple[float, float]:

@@ -16,9 +16,9 @@ END_WIDTHS = (0.06, 0.2)
 shows at one end of the range, and a wrong power all along it."""
 UNKNOWN_DESIGN = 1.22
 """How much noisier a replay counts where the times of dropped rows are unknown. Simulated, 15% dropped."""
-NEAR, NEAR_ERRORS = 2.5, 0.25
-"""A p-value within this factor of its level, or a size within so many standard errors of its margin, gets
-more draws. That is what 20 replicates leave in doubt."""
+NEAR, NEAR_ERRORS = 2.5, (0.25, 0.5)
+"""A size within so many standard errors of its margin, or evidence within so many of its level, gets more
+draws. That is what the seed leaves in doubt, and it counts as a shortfall of NEAR."""
 MORE_REPLICATES, MORE_STUDIES = 100, 2
 """Then there are up to so many replicates, and so many times the studies."""
 BORDERLINE = 1.6

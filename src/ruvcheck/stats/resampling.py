@@ -11,7 +11,7 @@ import numpy as np
 
 from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats, Mask
-from ruvcheck.core.distributions import t_quantile, t_tail
+from ruvcheck.core.distributions import normal_quantile, normal_tail, t_quantile, t_tail
 from ruvcheck.core.tuning import STUDIES
 from ruvcheck.stats.sample import deal
 
@@ -175,12 +175,26 @@ class Recombination(Jackknife):
 def _extremity(null: Floats, observed: Floats, usable: Mask) -> tuple[Floats, Floats, Floats]:
     """How often any statistic of a correct study ranks as low, or as high, as each observed one."""
     order, count = np.argsort(null, axis=1), null.shape[1]
-    rank = np.empty_like(order)
+    rank, ordered = np.empty_like(order), np.take_along_axis(null, order, axis=1)
     np.put_along_axis(rank, order, np.arange(count), axis=1)
     p_values = []
-    for beyond, ranks in ((null <= observed[:, None], rank), (null >= observed[:, None], count - 1 - rank)):
-        most_extreme = ranks[usable].min(axis=0, initial=count)
-        share = (most_extreme < beyond.sum(axis=1)[:, None]).mean(axis=1)
+    for inward, value, ranks in ((ordered, observed, rank), (-ordered[:, ::-1], -observed, count - 1 - rank)):
+        most_extreme, beyond = (
+            ranks[usable].min(axis=0, initial=count),
+            (inward <= value[:, None]).sum(axis=1),
+        )
+        share = (most_extreme < beyond[:, None]).mean(axis=1)
+        if (far := beyond < count // 100).any():
+            # So few studies lie out here that their count would hang on the seed.
+            smooth = _far_tail(inward, value) * np.mean(most_extreme < count // 100) * 100
+            share = np.where(far & np.isfinite(smooth), smooth, share)
         p_values.append(np.where(usable, share, np.nan))
-    band = np.take_along_axis(null, order[:, [count // 40, -count // 40]], axis=1).T
-    return p_values[0], p_values[1], band
+    return p_values[0], p_values[1], ordered[:, [count // 40, -count // 40]].T
+
+
+def _far_tail(ordered: Floats, value: Floats) -> Floats:
+    """Below the first percentile, as a normal's through that and the tenth. NaN where values are tied."""
+    first, next_one, tenth = (ordered[:, index] for index in ordered.shape[1] // np.array([100, 90, 10]))
+    near, far = normal_quantile(0.9), normal_quantile(0.99)
+    z = np.where(first < next_one, far + (first - value) / (tenth - first) * (far - near), np.nan)
+    return np.array([normal_tail(one) for one in z.tolist()])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ruvcheck.checks.candidates import splits
 from ruvcheck.core.arrays import Floats
-from ruvcheck.core.cure import FORM_TERMS, Cure
+from ruvcheck.core.cure import FORM_TERMS, Cure, bounds_of
 from ruvcheck.core.error_model import TERMS, ErrorModel
 from ruvcheck.core.study import Study
 from ruvcheck.inference.cured import SIZE
@@ -129,7 +129,9 @@ class Proposer:
             splits.screened(self.rows, self.base, (part.early(cut).astype(np.int64) for cut in cuts))
         )
         best = int(np.argmax([gain for gain, _ in found]))
-        cure = replace(self.base.cure, cut=cuts[best]).with_values({"early_ratio": float(found[best][1][0])})
+        cure = replace(self.base.cure, cut=cuts[best]).with_values(
+            {"early_ratio": max(float(found[best][1][0]), 2 * bounds_of("early_ratio")[0])}
+        )
         # Neighbouring cuts share most of their rows, and so are less than a try each.
         yield Proposal("time", cure, 1, len(cuts) ** 0.85, one_sided=False)
 

@@ -1,5 +1,6 @@
 """The rules of evidence where the targets are 0 and 1. Other references change what they must."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -43,8 +44,11 @@ class Evidence:
 
     def shortfall(self, level: float) -> Floats:
         """Under 1 where there is a finding. Near 1, other replicates might decide otherwise."""
-        by_size = tuning.NEAR ** np.clip(-self.clearance / tuning.NEAR_ERRORS, -20, 20)
-        return np.nan_to_num(np.maximum(self.p / level, by_size), nan=np.inf)
+        by_size = tuning.NEAR ** np.clip(-self.clearance / tuning.NEAR_ERRORS[0], -20, 20)
+        # A tail probability changes by a factor of about exp(z) with each standard error.
+        per_error = math.sqrt(-2 * math.log(level)) - 0.4 if 0 < level < 0.5 else 1.0
+        by_p = (self.p / level) ** (math.log(tuning.NEAR) / (tuning.NEAR_ERRORS[1] * per_error))
+        return np.nan_to_num(np.maximum(by_p, by_size), nan=np.inf)
 
     def untested(self, where: Mask | bool) -> "Evidence":
         return replace(self, p=np.where(where, np.nan, self.p))

@@ -29,10 +29,10 @@ _FORMULAS = {
     "constant": "{sd}",
 }
 _ESTIMATES = {
-    "time": "{early_ratio} times the later SD",
+    "time": "SD ratio = {early_ratio}",
     "subject": "ω = {subject_sd}",
     "student_t": "ν = {t_df}",
-    "ar1": "correlation halves in {half_life}",
+    "ar1": "half-life = {half_life}",
 }
 _CAUSES = {
     "group": "the residual SD differs by {over}",
@@ -53,8 +53,8 @@ def in_words(candidate: Contender) -> Contender:
         estimates += formula(candidate.form, candidate.parameters)
     elif candidate.name == "group":
         groups = (term for term in candidate.parameters)
-        estimates = "SD " + ", ".join(
-            f"× {numbers[term]} at {term.removeprefix('ratio ')}" for term in groups
+        estimates = "SD ratio = " + ", ".join(
+            f"{numbers[term]} at {term.removeprefix('ratio ')}" for term in groups
         )
     else:
         estimates = _ESTIMATES[candidate.name].format_map(numbers)

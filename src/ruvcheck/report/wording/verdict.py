@@ -99,7 +99,7 @@ def _unqualified(assessed: Assessment) -> str:
         return f"No verdict on the error model: {first}."
     sentences = [capitalised(first)]
     if points and conclusion.points[0].kind == "cause":
-        left = [f"It does not explain why {', nor why '.join(rest + patterns)}"] if rest or patterns else []
+        left = [f"Left unexplained: {'; '.join(rest + patterns)}"] if rest or patterns else []
         return ". ".join([*sentences, *_places(assessed, conclusion.points[0].evidence.shown), *left]) + "."
     if rest:
         sentences.append(f"Also, {prose.listed(rest)}")
