@@ -77,7 +77,7 @@ SIZES: dict[str, dict[str, float]] = {
 CAUSE_SIZES: dict[str, dict[str, float]] = {
     "additive": {"troughs": 0.1, "six_times": 0.05, "three_times": 0.05},
     "proportional": {"troughs": 0.15, "three_times": 0.15, "rich": 0.15},
-    "combined": {"rich": 0.01, "scattered": 0.05, "two_compartments": 0.012},
+    "combined": {"rich": 0.013, "scattered": 0.05, "two_compartments": 0.012},
     "power": {"rich": 0.19, "scattered": 0.36, "two_compartments": 0.21},
     "transform": {"rich": 0.34, "troughs": 0.42, "three_times": 0.48},
     "time": {"rich": 1.7, "three_times": 3.0, "troughs": 1.8},

@@ -59,7 +59,7 @@ class Cure:
 
     form: str | None = None
     scale: Literal["none", "log", "boxcox"] | None = None
-    """The transform h, with its `lambda`. "none" is the measured scale. It needs a form."""
+    """The transform h, with its `lambda`. "none" is the measured scale. Without a form, W is on this scale."""
     cut: Cut | None = None
     grouping: Grouping | None = None
     values: Mapping[str, float] = field(default_factory=dict)

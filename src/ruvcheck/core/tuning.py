@@ -67,6 +67,8 @@ CANDIDATE_LEVELS = {
 """Of each candidate's test. The forms mostly pass or fail together, and with the tests in the strata."""
 PER_PARAMETER = 3.84
 """What a parameter must gain to rank higher. At 2, a true simple form lost a third of its contests."""
+HELD_SHARE = 0.02
+"""And this share of its gain: after a gross misfit, a spare term makes up for the estimates that are held."""
 RARER = {"power": 1.0, "transform": 2.0}
 """What these must gain on a combined model to rank above it: they mimic it, and are the truth less often."""
 DRAWS = (48, 192, 576)

@@ -170,6 +170,7 @@ def cured(model: PopulationModel, parts: Mapping[str, Part], cures: Cures) -> Po
         rough=model.rough and (wrapped(model.rough[0]), model.rough[1]),
         parameters=Parameters([*model.parameters, *added]),
         laplace=model.laplace or model.t_df is not None,
+        interaction=model.interaction or model.t_df is not None,
     )
     for name in varied:
         model = _with_effect(model, cures[name].values["subject_sd"])

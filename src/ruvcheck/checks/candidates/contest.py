@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruvcheck.checks.candidates.present import Present, present
-from ruvcheck.checks.candidates.proposals import Proposal, Proposer
+from ruvcheck.checks.candidates.proposals import FORMS, Proposal, Proposer
 from ruvcheck.checks.candidates.size import size_of
 from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
@@ -43,7 +43,8 @@ class Score(NamedTuple):
     @property
     def merit(self) -> float:
         """The gain, less a price for each parameter and for the search."""
-        price = tuning.PER_PARAMETER * self.proposal.df + 2 * math.log(self.proposal.tries)
+        each = tuning.PER_PARAMETER + tuning.HELD_SHARE * max(self.gain, 0)
+        price = each * self.proposal.df + 2 * math.log(self.proposal.tries)
         return self.gain - price - tuning.RARER.get(self.proposal.name, 0.0)
 
     @property
@@ -118,7 +119,7 @@ class Contest:
 
     def written_out(self) -> Present:
         given, eta = self.cures.get(self.endpoint, Cure()), self.eta[:, : len(self.plain.omega)]
-        return present(self.plain, self.parts[self.endpoint], given, eta)
+        return present(self.plain, self.parts, self.endpoint, given, eta)
 
     @cached_property
     def _present(self) -> tuple[Present, Score]:
@@ -160,7 +161,13 @@ class Contest:
             far = [scores[index].best for index in contenders if scores[index].thin]
             marginal = self.marginal([(one.cure, one.shifts) for one in (base, *far)], min(turn, 2), turn)
             base = marginal.maximise(base.cure, base)
-            for index in contenders:
+            # A form that was far from the first draws may be near those of a more flexible one.
+            near = [
+                i
+                for i, score in enumerate(scores)
+                if far and score.thin and score.gain > 0 and score.proposal.name in FORMS
+            ]
+            for index in dict.fromkeys(contenders + near):
                 last = scores[index]
                 best = marginal.maximise(
                     last.best.cure, centre := marginal.at(last.best.cure, last.best.shifts)

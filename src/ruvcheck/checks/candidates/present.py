@@ -1,5 +1,6 @@
 """The error model that an endpoint has now, in terms that the marginal likelihood can vary."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ class Present(NamedTuple):
     """The estimated parameters of its SD, which another form would replace."""
 
 
-def present(plain: PopulationModel, part: Part, cure: Cure, eta: Floats) -> Present:
+def present(plain: PopulationModel, parts: Mapping[str, Part], name: str, cure: Cure, eta: Floats) -> Present:
     """A named form that was estimated is written out, and any other SD may change in size alone."""
     if cure.form:
         return Present(cure, len(FORM_TERMS[cure.form]))
-    count, endpoint = _own_terms(plain, part, eta), part.endpoint
+    count, endpoint = _own_terms(plain, parts, name, eta), parts[name].endpoint
     if (error := endpoint.error) and count == len(TERMS[error.form]):
         values = {term: getattr(error, term) for term in TERMS[error.form]}
         if endpoint.on_log_scale and error.form == "additive":
@@ -34,12 +35,13 @@ def present(plain: PopulationModel, part: Part, cure: Cure, eta: Floats) -> Pres
     return Present(cure.with_values({SIZE: 1.0} if count else {}), count)
 
 
-def _own_terms(plain: PopulationModel, part: Part, eta: Floats) -> int:
-    """Parameters that move this endpoint's SDs and nothing else."""
+def _own_terms(plain: PopulationModel, parts: Mapping[str, Part], name: str, eta: Floats) -> int:
+    """Parameters that move this endpoint's SDs, and no prediction or other endpoint."""
     plain, count = plain.roughly(), 0
     f, scale = plain.at(plain.subjects, eta)
     for index in (index for index, parameter in enumerate(plain.parameters) if parameter.estimated):
         moved_f, moved_scale = plain.predict(plain.subjects, plain.parameters.nudged(index), eta)
         moved = np.abs(moved_scale - scale) > 0
-        count += bool(moved.any() and not moved[~part.own].any() and not (np.abs(moved_f - f) > 0).any())
+        reached = [other for other, part in parts.items() if moved[part.own].any()]
+        count += reached == [name] and not (np.abs(moved_f - f) > 0).any()
     return count

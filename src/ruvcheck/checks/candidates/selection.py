@@ -108,9 +108,9 @@ class Selection:
             candidate=record,
         )
         sampled, level = fall * ranking.contest.sampled, ranking.contest.level(entry.name)
-        would_do = (
-            entry.size.matters and estimate.converged and p_value(entry.score.proposal, sampled) < level
-        )
+        p = p_value(entry.score.proposal, sampled)
+        would_do = entry.size.matters and estimate.converged and p < level
+        would_do = would_do and (entry.supported or ranking.contest.p_if_truncated(entry.score) < level)
         by_fall = entry.score._replace(gain=sampled).merit if would_do else -math.inf
         return _Tried(attempt, estimate, entry.score.merit, by_fall)
 
