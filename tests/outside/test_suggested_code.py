@@ -88,29 +88,15 @@ def test_nlmixr2_has_our_objective_function(rscript, tmp_path, design, kind):
     assert_same_objective(rscript, tmp_path, lone_study(tmp_path, design), CURES[kind])
 
 
-@pytest.mark.parametrize("first_dose", [0.0, 1.0])
-def test_nlmixr2_has_our_time_after_dose(rscript, tmp_path, first_dose):
-    """The later first dose has a sample before it and one at its time. The other has troughs."""
-    dosed = pl.col("AMT") > 0
-    data = fitted_records(n=8).select(
-        "ID",
-        pl.when(dosed).then(first_dose).otherwise("TIME").alias("TIME"),
-        "AMT",
-        "DV",
-        "WT",
-        ADDL=2 * dosed,
-        II=6 * dosed,
-    )
-    files = {
-        "run1_lst": None,
-        "run1_ext": None,
-        "study_csv": data.sort("ID", "TIME", -pl.col("AMT")).write_csv(),
-    }
-    write_run(tmp_path, fitted_records(n=1), edit={"WT FLAG": "WT ADDL II"}, **files)
+def test_nlmixr2_takes_the_time_after_dose_from_the_data(rscript, tmp_path):
+    dosed, time, records = pl.col("AMT") > 0, pl.col("TIME"), fitted_records(n=8)
+    since = time - 6 * (time > 6) - 6 * (time > 12)
+    data = records.select("ID", "TIME", "AMT", "DV", "WT", ADDL=2 * dosed, II=6 * dosed, TSLD=since)
+    files = {"run1_lst": None, "run1_ext": None, "study_csv": data.write_csv()}
+    write_run(tmp_path, records, edit={"WT FLAG": "WT ADDL II"}, **files)
     study = read_run(find_run(tmp_path / "run1.mod"), to_refit=True)
-    assert_same_objective(
-        rscript, tmp_path, study, Cure(cut=Cut("time after dose", 2.5), values={"early_ratio": 2.0})
-    )
+    cure = Cure(cut=Cut("time after dose", 2.5), values={"early_ratio": 2.0})
+    assert_same_objective(rscript, tmp_path, study, cure)
 
 
 @pytest.mark.parametrize("design", DESIGNS)

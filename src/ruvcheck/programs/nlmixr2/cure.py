@@ -4,6 +4,8 @@ import json
 import math
 import re
 
+import numpy as np
+
 from ruvcheck.core.cure import Cure, Cut, Grouping, bounds_of
 from ruvcheck.core.errors import Unusable
 from ruvcheck.core.study import Endpoint, Study
@@ -86,11 +88,11 @@ def _factors(study: Study, endpoint: Endpoint, cure: Cure, names: _Names, lines:
     """Adds the lines that they need."""
     factors = []
     if cure.cut:
-        early = _early(study, endpoint, cure.cut, lines)
+        early = f"{_clock(study, endpoint, cure.cut, lines)} < {cure.cut.at:.15g}"
         lines += ["r.time <- 1", f"if ({early}) r.time <- {names['early_ratio']}"]
         factors.append("*r.time")
     if cure.grouping:
-        column, tests = _column(cure.grouping.column), _tests(cure.grouping)
+        column, tests = _column(cure.grouping.column, "GROUP"), _tests(cure.grouping)
         lines += [f"# Name the column {plain_text(cure.grouping.column)} {column}."] * (
             column != cure.grouping.column
         )
@@ -103,17 +105,16 @@ def _factors(study: Study, endpoint: Endpoint, cure: Cure, names: _Names, lines:
     return factors
 
 
-def _early(study: Study, endpoint: Endpoint, cut: Cut, lines: list[str]) -> str:
-    if cut.axis == "time":
-        return f"time < {cut.at:.15g}"
-    if "tad" in study.columns and study.program != "nlmixr2":
-        return f"{_column(study.columns['tad'])} < {cut.at:.15g}"
-    # A test cannot call tad0(). It is 0 before the first dose, and for a trough at a dose's own time.
-    lines.append("t.dose <- tad0()")
-    if endpoint.tad is None or not (endpoint.tad == 0).any():
-        return f"t.dose > 0 && t.dose < {cut.at:.15g}"
-    lines.append("n.doses <- dosenum()")
-    return f"n.doses > 0 && t.dose < {cut.at:.15g}"
+def _clock(study: Study, endpoint: Endpoint, cut: Cut, lines: list[str]) -> str:
+    """Under ADDL, tad() is right in a fit's table but not in its objective function, so it is not used."""
+    tad, time = endpoint.tad, endpoint.time
+    if cut.axis == "time" or (tad is not None and time is not None and np.array_equal(tad, time)):
+        return "time"
+    column = study.columns.get("tad", "")
+    if study.program != "nlmixr2" and _column(column, "") == column != "":
+        return column
+    lines.append("# Add TSLD to the data: the time since the last dose, and a large number before the first.")
+    return "TSLD"
 
 
 def _tests(grouping: Grouping) -> dict[str, str]:
@@ -122,6 +123,6 @@ def _tests(grouping: Grouping) -> dict[str, str]:
     return {term: f"{relation} {text}" for term, text in zip(grouping.terms, texts, strict=True)}
 
 
-def _column(name: str) -> str:
+def _column(name: str, otherwise: str) -> str:
     is_free = re.fullmatch(r"[A-Za-z][\w.]*", name, re.ASCII) and name not in ("w", "cp", "if", "else", "tad")
-    return name if is_free else "TAD" if name == "tad" else "GROUP"
+    return name if is_free else otherwise
