@@ -76,6 +76,7 @@ DESIGNS = {
     "sigmas": ("Y = F*(1 + EPS(1)) + EPS(2)", _TWO_SIGMAS),
     "assays": (_ASSAYS, {"$SIGMA 1 FIX": "$SIGMA 0.04 0.01"}),
     "endpoints": (BRANCHES, {}),
+    "dvid": (BRANCHES, {"FLAG": "DVID"}),
     "m3": ("LOQ = 0.25\n" + M3.format("DV.LT.LOQ", 1, "PHI((LOQ - IPRED)/W)"), {"INTER": "INTER LAPLACE"}),
     "logged": (
         "IPRED = 0\nIF (F.GT.0) IPRED = LOG(F)\nY = IPRED + EPS(1)",
@@ -99,7 +100,7 @@ DESIGNS = {
 def lone_study(folder, design):
     """A control stream without results, and its data."""
     (error, edit), dv, seen = DESIGNS[design], pl.col("DV"), pl.col("AMT") == 0
-    if design == "endpoints":
+    if design in ("endpoints", "dvid"):
         records = fitted_records(
             lambda *given: np.where(FLAGS, np.log1p(concentration(*given)), concentration(*given)),
             lambda f: 0.1 * f,

@@ -66,7 +66,7 @@ def test_the_written_model_has_the_cures_likelihood(studies, tmp_path, design, k
         assert again.cures[endpoint.name].values[term] == pytest.approx(cure.values[term], rel=1e-5)
 
 
-@pytest.mark.parametrize("design", ["plain", "endpoints", "sigmas", "m3"])
+@pytest.mark.parametrize("design", ["plain", "endpoints", "dvid", "sigmas", "m3"])
 def test_writing_again_and_again_piles_nothing_up(studies, tmp_path, design):
     study, sizes = studies(design), []
     kinds = ["boxcox+ar1", "own+t+ar1" if design != "m3" else "ar1", "combined+time+group+subject"]

@@ -9,13 +9,15 @@ from ruvcheck.ir import flow
 from ruvcheck.ir.tree import Block, assignments, symbols, written
 from ruvcheck.programs.nonmem.cures.site import REMARK
 from ruvcheck.programs.nonmem.cures.statements import words
-from ruvcheck.programs.nonmem.cures.tracing import Origins, Trace
+from ruvcheck.programs.nonmem.cures.tracing import Origins, Trace, in_use
 from ruvcheck.programs.nonmem.language.code_records import Code, error_kind
 from ruvcheck.programs.nonmem.language.parse import Dialect, parse_code
 from ruvcheck.programs.nonmem.language.vocabulary import CORRL2, RANDOM
 from ruvcheck.programs.nonmem.outputs.control import Control, Record
 
 _LIKELIHOOD = {"Y", "F_FLAG"}
+_OPPOSITES = {".EQ.": ".NE.", ".LT.": ".GE.", ".GT.": ".LE.", "==": "/="}
+_OPPOSITES |= {opposite: relation for relation, opposite in _OPPOSITES.items()}
 _OPENS = re.compile(r"\s*(IF\b.*\bTHEN|DO\s*WHILE\b.*)\s*", re.I | re.S)
 _CLOSES = re.compile(r"\s*END\s*(IF|DO)\s*", re.I)
 _ELSE = re.compile(r"\s*ELSE(\s*IF\b.*)?\s*", re.I | re.S)
@@ -58,19 +60,16 @@ class ErrorBlock:
         """`outputs` are the variables, beside Y, that the new lines take over."""
         added, outputs = _parsed(new, len(self.lines), Dialect(), set()), outputs | _LIKELIHOOD
         place = self._place(outputs | (flow.inputs(added) - {"DV"}))
-        early = [node for node in self.code if next(assignments([node]), (None,))[0] is not None]
-        cut = sum(next(assignments([node]))[0].line < place for node in early)
-        traces = [Trace([*early[:cut], *added, *early[cut:]], case.items) for case in self.cases]
+        early = [node for node in self.code if any(s.line < place for s, _ in assignments([node]))]
+        late = [node for node in self.code if any(s.line >= place for s, _ in assignments([node]))]
+        traces = [Trace([*early, *added, *late], case.items) for case in self.cases]
         carried = self._carried | {
             name: lines for name, lines in self._carried_by(added).items() if "__" in name
         }
-        was_used = set().union(
-            *(trace.behind(outputs | self._replaced, (), self._carried) for trace in self.traces)
-        )
+        was_used = in_use(self.traces, outputs | self._replaced, (), self._carried)
         wanted = outputs | self.elsewhere | {"IPRED", "IPRE", "IRES"}
         wanted |= {name for names in self.targets.values() for name in names if name.startswith("MU_")}
-        staying = self.targets.keys() - was_used
-        idle = was_used.difference(*(trace.behind(wanted, staying, carried) for trace in traces))
+        idle = was_used - in_use(traces, wanted, self.targets.keys() - was_used, carried)
         kept = self._without(idle)
         while missed := self._missed(idle, kept, place, words("\n".join(new)), outputs):
             kept = self._without(idle := idle - missed)
@@ -108,7 +107,7 @@ class ErrorBlock:
 
     def _without(self, idle: set[int]) -> dict[int, str]:
         """By number. An idle line that has a comment stays, as a comment."""
-        gone, opened = set(idle), list[tuple[list[int], list[int]]]()
+        lines, gone, opened = list(self.lines), set(idle), list[tuple[list[int], list[int]]]()
         for number, text in enumerate(map(_bare, self.lines)):
             if _OPENS.fullmatch(text):
                 opened.append(([number], []))
@@ -118,11 +117,20 @@ class ErrorBlock:
                 frame, inside = opened.pop()
                 gone.update(line for line in frame if line > max(inside, default=-1))
                 gone.update([] if inside else [number])
+                only_else = (
+                    inside
+                    and frame[1:]
+                    and min(inside) > frame[1]
+                    and _bare(lines[frame[1]]).strip().upper() == "ELSE"
+                )
+                if only_else and (opposite := _opposite(lines[frame[0]])):
+                    lines[frame[0]] = opposite
+                    gone.add(frame[1])
             elif text.strip() and number not in gone:
                 for _, inside in opened:
                     inside.append(number)
         kept = {}
-        for number, text in enumerate(self.lines):
+        for number, text in enumerate(lines):
             if (
                 text.lstrip().startswith(REMARK)
                 and min((n for n in self.targets if n > number), default=0) in gone
@@ -147,6 +155,13 @@ class ErrorBlock:
             if missed := {line for line in idle if line < number and self.targets[line] & lacking}:
                 return missed
         return set()
+
+
+def _opposite(line: str) -> str | None:
+    """Of an IF with one plain comparison."""
+    found = re.fullmatch(r"(\s*IF\s*\(\s*\w+\s*)(\.[A-Z]{2}\.|[=/]=)(\s*-?[\d.]+\s*\)\s*THEN.*)", line, re.I)
+    relation = found and _OPPOSITES.get(found[2].upper())
+    return f"{found[1]}{relation}{found[3]}" if found and relation else None
 
 
 def _bare(line: str) -> str:

@@ -85,7 +85,8 @@ class RunSite(Site):
             raise Unusable("the run's code does not treat the censored rows by M3")
         cases = [tuple(f"{item}.EQ.{number(x)}" for item, x in case.items()) for case in self._cases]
         cases = [case + ("F_FLAG.EQ.0",) * bool(others) for case in cases]
-        if len(cases) == 1 and not self._zeros:
+        # Pharmpy cannot read a Y that is set under a test of DVID and of something else.
+        if len(cases) == 1 and not (self._zeros or others or "DVID" in self.items):
             return [], cases[0]
         lines: list[Statement] = [
             (case, f"CHOSEN@ = {int(bool(case) or cases == [()])}") for case in dict.fromkeys([(), *cases])

@@ -1,9 +1,21 @@
 """Which lines of a block of code give its variables their values, on records of one kind."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 from ruvcheck.ir.folding import folded
-from ruvcheck.ir.tree import Assign, Block, Expression, Symbol, While, assigned, read, symbols, written
+from ruvcheck.ir.tree import (
+    Assign,
+    Block,
+    Expression,
+    Symbol,
+    While,
+    assigned,
+    assignments,
+    read,
+    symbols,
+    written,
+)
 
 Origins = dict[str, frozenset[int]]
 """For each variable, the lines that may have set it last."""
@@ -16,6 +28,8 @@ class Trace:
     def __init__(self, block: Block, known: Mapping[str, float]) -> None:
         self.reads: dict[int, Origins] = {}
         """By line. A line that cannot run is absent."""
+        self.skipped: dict[int, Origins] = {}
+        """For such a line, what keeps it from running."""
         self.origins: Origins = {}
         self._visit(block, self.origins, dict(known), {})
 
@@ -47,7 +61,9 @@ class Trace:
             else:
                 test, reads = used(node.test)
                 ways = [node.body, node.otherwise]
-                ways = [ways[not test]] if isinstance(test, float) else ways
+                if isinstance(test, float):
+                    for statement, _ in assignments(ways.pop(bool(test))):
+                        self.skipped[statement.line] = _merged(tested, reads)
                 self._branches(ways, origins, known, _merged(tested, reads))
 
     def _branches(
@@ -76,6 +92,19 @@ class Trace:
 
     def inputs(self, lines: Iterable[int]) -> set[str]:
         return {name for line in lines for name in self.reads.get(line, ())}
+
+
+def in_use(
+    traces: Sequence[Trace], names: Collection[str], lines: Collection[int], carried: Origins
+) -> set[int]:
+    """What is `behind` them on any kind of record, and what keeps all that from running on the others."""
+    found, last = set(lines), -1
+    while len(found) > last:
+        last = len(found)
+        for trace in traces:
+            tests = (origins for line in found for origins in trace.skipped.get(line, {}).values())
+            found |= trace.behind(names, [*lines, *chain(*tests)], carried)
+    return found
 
 
 def _merged(*several: Origins) -> Origins:
