@@ -22,7 +22,7 @@ from ruvcheck.core.study import Study
 from ruvcheck.core.version import __version__
 from ruvcheck.engine.runner import threads
 from ruvcheck.inference.cured import parts_of
-from ruvcheck.inference.fit import Estimate, evaluate, fit
+from ruvcheck.inference.fit import Estimate, evaluate, fit, with_unused_fixed
 from ruvcheck.inference.replay import Progress
 from ruvcheck.report.output import Place, check_outputs
 from ruvcheck.report.refit_result import Refit
@@ -104,7 +104,7 @@ def refit_source(
         final=_final(study, final),
         notes=wording.notes(read, own.model, final.model),
         comparison=compare_studies(list(ends), models, settings, command, workers.of_replay),
-        next_model=study.next_model and partial(study.next_model, final.plain, final.cures),
+        next_model=study.next_model and partial(study.next_model, with_unused_fixed(final), final.cures),
     )
 
 

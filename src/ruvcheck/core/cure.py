@@ -59,7 +59,7 @@ class Cure:
 
     form: str | None = None
     scale: Literal["none", "log", "boxcox"] | None = None
-    """The transform h, with its `lambda`. "none" is the measured scale. Without a form, W is on this scale."""
+    """The transform h, with its `lambda`. "none" is the measured scale. The run's own W is taken on it."""
     cut: Cut | None = None
     grouping: Grouping | None = None
     values: Mapping[str, float] = field(default_factory=dict)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.cure import Cures
-from ruvcheck.core.population import PopulationModel
+from ruvcheck.core.population import Parameters, PopulationModel
 from ruvcheck.inference.coordinates import Covariance, moved, moved_cure
 from ruvcheck.inference.cured import Part, cured
 from ruvcheck.inference.modes import Modes, Search, axes_of, find_modes
@@ -106,16 +106,26 @@ def _step(model: PopulationModel) -> float:
 
 
 def in_use(start: Estimate) -> list[int]:
-    """The estimated parameters, less those of an error model that a cure has replaced."""
+    """The estimated parameters, less those of an error model that a cure has replaced.
+
+    Zeros before any dose keep the old one, which they alone would drive to 0.
+    """
     estimated = [index for index, parameter in enumerate(start.plain.parameters) if parameter.estimated]
     if not any(cure.form for cure in start.cures.values()):
         return estimated
     model, eta = start.model, start.modes.eta
     before = np.array(model.at(model.subjects, eta))
+    telling = (model.y != 0) | (before[0] != 0)
     after = (model.predict(model.subjects, model.parameters.nudged(index), eta) for index in estimated)
     return [
-        index for index, values in zip(estimated, after, strict=True) if not np.array_equal(before, values)
+        index for index, values in zip(estimated, after, strict=True) if (before != values)[:, telling].any()
     ]
+
+
+def with_unused_fixed(estimate: Estimate) -> PopulationModel:
+    plain, used = estimate.plain, in_use(estimate)
+    marked = (parameter._replace(estimated=index in used) for index, parameter in enumerate(plain.parameters))
+    return replace(plain, parameters=Parameters(marked))
 
 
 class _Local(NamedTuple):

@@ -61,7 +61,7 @@ def minimise(
             radius = np.abs(step).max() / 4
         else:
             # Where what is promised is this little, it is lost in the noise of the objective.
-            return Minimum(x, point, promised < 20 * enough)
+            return Minimum(x, point, promised < 100 * enough)
         x, point = x + step, trial
         radius = min(1.0, 3 * radius) if fall > promise / 4 else np.abs(step).max()
     return Minimum(x, point, not len(x) and bool(np.isfinite(point.objective)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ruvcheck.checks.candidates.contest import Contest, p_value
 from ruvcheck.checks.candidates.ranking import Entry, Ranking
+from ruvcheck.checks.candidates.size import KINDS, size_of
 from ruvcheck.core.records import Attempt, Step
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Study
@@ -94,6 +95,10 @@ class Selection:
                 # Estimates from an approximation may be poorer than those that the ranking started from.
                 gain = np.fmax(before - self._marginal(estimate, endpoint), entry.score.gain)
                 entry = ranking.entry(entry.score._replace(gain=float(gain)))
+        if entry.name in KINDS:  # the refit may have shrunk it to nothing
+            best = entry.score.best._replace(cure=estimate.cures[endpoint])
+            size = size_of(entry.name, entry.score.marginal.rows, best, best.cure, self.settings.limits)
+            entry = entry._replace(size=size)
         record = ranking.record(entry._replace(cure=estimate.cures[endpoint]))
         attempt = Attempt(
             name=entry.name,

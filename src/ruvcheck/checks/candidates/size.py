@@ -43,9 +43,9 @@ def size_of(name: str, rows: Rows, best: Optimum, present: Cure, limits: Thresho
             matters = values["t_df"] < tuning.HEAVY_DF / max(limits.tail_factor - 1, 1e-9)
         case "ar1":
             gaps = rows.predicted.part.earlier[0]
-            matters = bool(
-                np.exp2(-gaps[np.isfinite(gaps)] / values["half_life"]).mean() > limits.autocorrelation
-            )
+            # Where some subjects are sampled closely, it is their neighbours that count.
+            closest = np.sort(gaps[np.isfinite(gaps)])[: max(np.isfinite(gaps).sum() // 3, 1)]
+            matters = bool(np.exp2(-closest / values["half_life"]).mean() > limits.autocorrelation)
         case _:
             return _of_form(rows, best, present, limits.ratio)
     return Size(KINDS[name], matters)

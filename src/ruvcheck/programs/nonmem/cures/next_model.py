@@ -60,7 +60,9 @@ class NextModel:
             for place in own("ESTIMATION"):
                 texts[place] = self._estimation(texts[place], records[place], cures)
         last = max(own(error_kind(control)))
-        plan = Plan(new.terms, new.renamed, new.unused) if new else Plan()
+        plan = (
+            Plan(new.terms, new.renamed, new.unused, self._held(fitted) - set(new.unused)) if new else Plan()
+        )
         for kind, values in self._estimates(fitted).items():
             *present, added = self.code.declared.written(kind, values, plan)
             for place in own(RECORDS[kind]):
@@ -68,6 +70,12 @@ class NextModel:
             texts[last] = _followed(texts[last], "".join([*present, added]))
         kept = (text for text, record in zip(texts, records, strict=True) if record.kind != "MSFI")
         return (control.preamble + "".join(kept)).rstrip() + "\n"
+
+    def _held(self, fitted: PopulationModel) -> set[str]:
+        """What the run estimated, and the refit did not."""
+        estimated = self.code.found.bound.estimates.estimated
+        held = (one.name for one in fitted.parameters if one.name in estimated and not one.estimated)
+        return {re.sub(r"SIGMA\((\d+),\1\)", r"EPS(\1)", name) for name in held}
 
     def _estimates(self, fitted: PopulationModel) -> dict[str, Floats]:
         estimates = self.code.found.bound.estimates

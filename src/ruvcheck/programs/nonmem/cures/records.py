@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     terms: Mapping[str, Term] = {}
     renamed: Collection[str] = ()
     unused: Collection[str] = ()
+    held: Collection[str] = ()
 
     def changes(self, name: str, value: initials.Value, text: str) -> list[_Change]:
         comment = UNUSED if name in self.unused else self.terms[name].meaning if name in self.terms else None
@@ -175,7 +176,7 @@ class Declarations:
                 text = initial(plan.terms[name])
             elif fixed and not value.repeated:
                 continue
-            elif fixed or name in plan.unused:
+            elif fixed or name in plan.unused or name in plan.held:
                 text = f"{number(estimates[index], _DIGITS)} FIX"
             else:
                 text = _theta(estimates[index], *value.bounds)
@@ -198,7 +199,7 @@ class Declarations:
                     text = number(math.sqrt(variance) if is_sd else variance, _DIGITS)
                     if name in plan.unused or (kind == "EPS" and name in plan.terms):
                         text = f"{int(name in plan.terms)} FIX"
-                    elif value.fixed and name not in plan.terms:
+                    elif (value.fixed or name in plan.held) and name not in plan.terms:
                         text += " FIX"
                     text += " SD" * bool(value.inner & {"SD", "STA"})
                     if not value.fixed or value.repeated or name in plan.terms:
