@@ -73,6 +73,13 @@ class Bench:
                 self.verdict(high <= _MOST_GROWTH * low),
             )
 
+    def nlmixr2(self, r_env: Path) -> None:
+        from benchmarks.speed.nlmixr2_refits import rows
+
+        _head("Refits of 1,000 observations", "nlmixr2", "ruvcheck", "Ratio")
+        for row in rows(_COMMAND, self.folder(1000, ("misfit-run",)), r_env.resolve()):
+            _row(*row)
+
     def batch(self, count: int) -> None:
         _head(
             "NONMEM runs of 200 observations, replayed", "Seconds", "Cores in use", "MiB", "Resumed, seconds"
@@ -133,6 +140,7 @@ def main() -> int:
     )
     parser.add_argument("--scaling", action="store_true", help="1e7 observations against 1e6 (a 1.5 GB file)")
     parser.add_argument("--batch", metavar="RUNS", type=int, nargs="?", const=1000, help="a batch (of 1,000)")
+    parser.add_argument("--nlmixr2", metavar="R_ENV", type=Path, help="refit beside the nlmixr2 in this folder")
     parser.add_argument("--repeats", metavar="N", type=int, default=3, help="timed runs of each job")
     parser.add_argument("--inputs", metavar="DIR", type=Path, help="keep the inputs here, to use them again")
     asked = parser.parse_args()
@@ -140,12 +148,14 @@ def main() -> int:
     compileall.compile_dir(Path(ruvcheck.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench((asked.inputs or Path(scratch)).resolve(), asked.repeats)
-        everything = not (asked.targets or asked.scaling or asked.batch)
+        everything = not (asked.targets or asked.scaling or asked.batch or asked.nlmixr2)
         for jobs, wanted in ((TARGETS, everything or asked.targets), (FEATURES, everything)):
             if wanted and (chosen := [job for job in jobs if (asked.only or "").lower() in job.name.lower()]):
                 bench.jobs(chosen, asked.sizes)
         if asked.scaling:
             bench.scaling()
+        if asked.nlmixr2:
+            bench.nlmixr2(asked.nlmixr2)
         if asked.batch:
             bench.batch(asked.batch)
     return int(bench.missed)

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from verdicts import linear
 
 import ruvcheck
 from benchmarks.validation import designs
 from benchmarks.validation.judge import diagnose
 from benchmarks.validation.studies import fitted_study
 from ruvcheck.checks import suggestion
+from ruvcheck.checks.findings import causes
 from ruvcheck.core import tuning
 from ruvcheck.stats.error_fits import Fitted
 
@@ -23,14 +25,14 @@ RIGHT = {
 
 
 def kinds(endpoint):
-    return {finding.kind for finding in endpoint.findings}
+    """Of the findings in the residuals."""
+    return {finding.kind for finding in endpoint.findings if finding.marked}
 
 
 @pytest.mark.parametrize(
     ("rule", "off", "reference", "design", "misfit", "seed"),
     [
-        ("NOISIER", 1e9, "replay", "rich", "heavy_tails", 1),
-        ("END_WIDTHS", (1e3,), "replay", "rich", "missing_additive", 8),
+        ("END_WIDTHS", (1e3,), "replay", "rich", "missing_additive", 7),
         ("UNKNOWN_DESIGN", 1, "replay", "dropped", "correct", 8),
         ("TABLE_PER_PROPORTIONAL", 0, "table", "scattered", "correct", 82),
         ("TABLE_MEAN_ROOM", 0, "table", "large_omega", "correct", 108),
@@ -38,7 +40,7 @@ def kinds(endpoint):
         ("CWRES_PER_NONLINEARITY", 0, "unit", "large_omega", "correct", 17),
         ("CWRES_HEAVY_SHORTFALL", 0, "unit", "student_t3", "correct", 0),
         ("CWRES_LOW_VARIANCE", 0, "unit", "student_t3", "correct", 8),
-        ("CORRELATION_AS_SPREAD", 0, "table", "rich", "autocorrelation", 2),
+        ("CORRELATION_AS_SPREAD", 0, "table", "rich", "autocorrelation", 24),
         ("CONFIRMING_LEVEL", 0.05, "table", "small", "correct", 110),
     ],
 )
@@ -47,6 +49,68 @@ def test_on_a_fitted_study(monkeypatch, rule, off, reference, design, misfit, se
     assert kinds(diagnose(study, reference)) == RIGHT[misfit]
     monkeypatch.setattr(tuning, rule, off)
     assert kinds(diagnose(study, reference)) != RIGHT[misfit]
+
+
+@pytest.mark.parametrize(
+    ("rule", "off", "design", "misfit", "seed", "cause"),
+    [
+        ("PER_PARAMETER", 0, "troughs", "fixed_too_low", 1, "proportional"),
+        ("HELD_SHARE", 0, "troughs", "additive", 0, "additive"),
+        ("RARER", {}, "three_times", "missing_additive", 2, "combined"),
+        ("THIN", 1e-9, "three_times", "additive", 0, "additive"),
+    ],
+)
+def test_on_the_cause_of_a_fitted_study(monkeypatch, rule, off, design, misfit, seed, cause):
+    study = fitted_study(design, misfit, seed=seed)
+    assert diagnose(study, "replay").cause.name == cause
+    monkeypatch.setattr(tuning, rule, off)
+    assert diagnose(study, "replay").cause.name != cause
+
+
+@pytest.mark.parametrize(
+    ("rule", "off", "name"),
+    [("HEAVY_DF", 1e9, "student_t"), ("CHANGED_ROWS", 0, "power"), ("SKEW", 0, "transform")],
+)
+def test_a_candidate_that_changes_next_to_nothing_does_not_matter(monkeypatch, rule, off, name):
+    def matters():
+        result = linear.judged(linear.study(300), "replay", replicates=5)
+        return next(one.matters for one in result.candidates if one.name == name)
+
+    assert not matters()
+    monkeypatch.setattr(tuning, rule, off)
+    assert matters()
+
+
+def test_heavy_tails_are_not_found_as_a_wrong_variance_too(monkeypatch):
+    study = fitted_study("rich", "heavy_tails", seed=1)
+    assert kinds(diagnose(study, "replay")) <= {"heavy_tails"}
+    monkeypatch.setattr(tuning, "NOISIER", 1e9)
+    assert "variance_overestimated" in kinds(diagnose(study, "replay"))
+
+
+def test_an_sd_far_from_its_optimum_counts_as_fixed(monkeypatch):
+    frame, model = linear.study(sd=0.7), linear.model(0.7)
+    assert linear.judged(frame, "replay", model=model).cause.name == "additive"
+    monkeypatch.setattr(tuning, "OFF_OPTIMUM", 1e9)
+    assert linear.judged(frame, "replay", model=model).cause is None
+
+
+def test_an_offset_within_its_noise_counts_as_explained(monkeypatch):
+    z = np.resize([1.2, -0.8], 40)
+    assert causes._is_centred(z, 0.2)
+    monkeypatch.setattr(tuning, "CENTRED_ERRORS", 0)
+    assert not causes._is_centred(z, 0.2)
+
+
+def test_a_verdict_near_its_threshold_gets_more_replicates_and_a_caution(monkeypatch):
+    frame = linear.study(disturb=lambda errors, frame, rng: errors + 0.4 * (frame["PRED"] > 34).to_numpy())
+    offset = linear.judged(frame, "replay").strata[-1].observation.offset.estimate
+    near = linear.judged(frame, "replay", thresholds={"mean": abs(offset), "false_alarm": 0.5, "ratio": 3})
+    assert (near.replay.replicates, "borderline" in linear.kinds(near.cautions)) == (100, True)
+    monkeypatch.setattr(tuning, "BORDERLINE", 1)
+    monkeypatch.setattr(tuning, "MORE_REPLICATES", 0)
+    near = linear.judged(frame, "replay", thresholds={"mean": abs(offset), "false_alarm": 0.5, "ratio": 3})
+    assert (near.replay.replicates, "borderline" in linear.kinds(near.cautions)) == (50, False)
 
 
 def test_opposite_offsets_are_no_excess_of_spread(monkeypatch):

@@ -43,7 +43,7 @@ def test_a_planted_misfit_is_found(kind, reference):
 def test_clean_balanced_studies_are_left_in_peace(reference):
     results = [judged(study(60, seed=seed), reference, by="STUDY") for seed in range(40)]
     assert sum(bool(result.findings) for result in results) <= 3
-    assert sum(bool(result.cautions) for result in results) <= 4
+    assert sum(bool(kinds(result.cautions) - {"borderline"}) for result in results) <= 4
     assert all("not proof" in result.allowed for result in results if not result.findings)
 
 

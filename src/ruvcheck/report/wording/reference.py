@@ -10,7 +10,7 @@ METHODS = {
     "Shrinkage pulls the ratio towards 1, so it shows a misfit without sizing it.",
     "draws": "Judged on draws from each subject's conditional distribution, where the targets are 0 and 1.",
     "table": "Judged from the table: the ratio allows for shrinkage through PRED. It is noisier than replay, "
-    "can be negative, and also reacts to a wrong OMEGA.",
+    "and also reacts to a wrong OMEGA.",
     "bound": "Judged against a bound: shrinkage lowers spread, so only an excess can be a finding.",
     "unit": "Judged against 0 and 1, which holds where no fitted effects have shrunk the residuals.",
     "none": "Raw residuals keep their units and have no target.",
