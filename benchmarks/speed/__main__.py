@@ -140,7 +140,9 @@ def main() -> int:
     )
     parser.add_argument("--scaling", action="store_true", help="1e7 observations against 1e6 (a 1.5 GB file)")
     parser.add_argument("--batch", metavar="RUNS", type=int, nargs="?", const=1000, help="a batch (of 1,000)")
-    parser.add_argument("--nlmixr2", metavar="R_ENV", type=Path, help="refit beside the nlmixr2 in this folder")
+    parser.add_argument(
+        "--nlmixr2", metavar="R_ENV", type=Path, help="refit beside the nlmixr2 in this folder"
+    )
     parser.add_argument("--repeats", metavar="N", type=int, default=3, help="timed runs of each job")
     parser.add_argument("--inputs", metavar="DIR", type=Path, help="keep the inputs here, to use them again")
     asked = parser.parse_args()

@@ -39,7 +39,9 @@ def rows(command: str, folder: Path, r_env: Path) -> Iterator[list[str]]:
         code = {one["name"]: one["code"]["nlmixr2"] for one in stored["before"]["endpoints"][0]["candidates"]}
         own = f"# in ini()\nprop.sd <- {FITTED.error.prop_sd}\n# in model()\ncp ~ prop(prop.sd)"
         parts = [re.split(r"# in \w+\(\)\n", text)[1:] for text in (own, *(code[name] for name in NAMES))]
-        fits = (_FIT.format(*FITTED.typical, *FITTED.omega, starts=a, lines=b, out=objectives) for a, b in parts)
+        fits = (
+            _FIT.format(*FITTED.typical, *FITTED.omega, starts=a, lines=b, out=objectives) for a, b in parts
+        )
         script.write_text('library(nlmixr2)\ndata <- read.csv("misfit-run/data.csv")\n' + "".join(fits))
         os.environ["PATH"] = f"{r_env / 'bin'}{os.pathsep}{os.environ['PATH']}"
         theirs = once(Program([str(r_env / "bin/Rscript"), str(script)]), folder)

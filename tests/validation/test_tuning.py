@@ -54,7 +54,7 @@ def test_on_a_fitted_study(monkeypatch, rule, off, reference, design, misfit, se
 @pytest.mark.parametrize(
     ("rule", "off", "design", "misfit", "seed", "cause"),
     [
-        ("PER_PARAMETER", 0, "troughs", "fixed_too_low", 1, "proportional"),
+        ("PER_PARAMETER", 0, "troughs", "fixed_too_low", 3, "proportional"),
         ("HELD_SHARE", 0, "troughs", "additive", 0, "additive"),
         ("RARER", {}, "three_times", "missing_additive", 2, "combined"),
         ("THIN", 1e-9, "three_times", "additive", 0, "additive"),

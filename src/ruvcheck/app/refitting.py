@@ -81,7 +81,7 @@ def refit_source(
         selection, steps = Selection(study, settings, names, workers.map, workers.tick), list[Step]()
         for step, reached in selection.steps(own, every_name=only is not None) if names else ():
             steps, final = [*steps, wording.of_step(step)], reached
-    ends = {"before": own, **({"after": final} if final is not own else {})}
+    ends = {"Own model": own, **({"Final model": final} if final is not own else {})}
     models = [
         replace(
             selection.study_at(end),

@@ -89,3 +89,29 @@ def sd_per_scale(t_df: float | None) -> float:
 def check_t_df(t_df: float | None) -> None:
     if t_df is not None and not 0 < t_df < math.inf:
         raise InputError(f"--t-df must be a finite number above 0: got {t_df}")
+
+
+def named_form(f: Floats, scale: Floats, t_df: float | None) -> ErrorModel | None:
+    """The error model that gives these scales, except where the code guards against a prediction of 0."""
+    size, scale = np.abs(f[f != 0]), scale[f != 0]
+    if not len(size) or not np.isfinite([size**2 / scale**2, 1 / scale**2]).all():
+        return None
+    one = np.ones(len(size))
+
+    def coefficients(terms: list[Floats], target: Floats, weight: Floats | float) -> list[float]:
+        design = np.array(terms).T * np.atleast_1d(weight)[:, None]
+        lengths = np.abs(design).max(axis=0) + 1e-300
+        return (np.linalg.lstsq(design / lengths, target * weight)[0] / lengths).tolist()
+
+    squares = np.sqrt(np.abs(coefficients([one, size**2], scale**2, scale**-2))).tolist()
+    sums = np.abs(coefficients([one, size], scale, 1 / scale)).tolist()
+    level, power = coefficients([one, np.log(size)], np.log(scale), 1.0)
+    forms = {
+        "additive": {"add_sd": float(scale[0])},
+        "proportional": {"prop_sd": float(scale[0] / size[0])},
+        "combined2": {"add_sd": squares[0], "prop_sd": squares[1]},
+        "combined1": {"add_sd": sums[0], "prop_sd": sums[1]},
+        "power": {"prop_sd": float(np.exp(min(level, 700))), "power": power},
+    }
+    models = (ErrorModel(form, t_df=t_df, **terms) for form, terms in forms.items() if any(terms.values()))
+    return next((model for model in models if np.allclose(model.scale(size), scale, rtol=1e-6, atol=0)), None)

@@ -9,7 +9,7 @@ import polars as pl
 
 from ruvcheck.core.arrays import Floats, Ints, Mask
 from ruvcheck.core.cure import FORM_TERMS, Cure, Cures, Cut, Grouping, bounds_of
-from ruvcheck.core.error_model import TERMS, ErrorModel
+from ruvcheck.core.error_model import TERMS, ErrorModel, named_form
 from ruvcheck.core.population import NORMAL_DF, Lanes, Parameter, Parameters, PopulationModel, Predict
 from ruvcheck.core.study import Endpoint, Study
 
@@ -212,12 +212,23 @@ def with_cures(study: Study, cures: Cures, eta: Floats) -> Study:
             ipred=endpoint.transform.inverse(f[rows]),
             pred=endpoint.transform.inverse(typical[rows]),
             t_df=cure.values.get("t_df", endpoint.t_df),
-            error=None,
+            error=None if cure.values else endpoint.error,
         )
 
-    endpoints = tuple(map(changed, study.endpoints))
-    uncured = replace(study, eta=eta[:, : len(study.model.omega)])
+    own_eta = eta[:, : len(study.model.omega)]
+    plain = study.model.at(lanes, own_eta)
+    uncured = replace(study, eta=own_eta, endpoints=tuple(_with_error(e, *plain) for e in study.endpoints))
+    endpoints = tuple(map(changed, uncured.endpoints))
     return replace(study, endpoints=endpoints, model=model, eta=eta, uncured=uncured, cures=cures)
+
+
+def _with_error(endpoint: Endpoint, f: Floats, scale: Floats) -> Endpoint:
+    """A named error model, with the values that the parameters now give it."""
+    if (error := endpoint.error) is None or (rows := endpoint.model_row) is None:
+        return endpoint
+    now = named_form(f[rows] if error.of_transformed else error.h.inverse(f[rows]), scale[rows], error.t_df)
+    terms = {term: getattr(now, term, None) for term in ("form", "add_sd", "prop_sd", "power")}
+    return replace(endpoint, error=now and replace(error, **terms))  # type: ignore[arg-type]
 
 
 def _unlogged(endpoint: Endpoint) -> Endpoint:

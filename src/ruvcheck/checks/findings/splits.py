@@ -132,7 +132,10 @@ def _judge_contrast(
     ledger.weigh(np.where(departs, 0, 1) + contrasts.shortfall(level))
     findings = []
     if len(found):
-        worst = int(found[np.argmax(np.abs(np.log(np.maximum(ratios.estimate[found], 0.25))))])
+        # In units of likelihood, as one noisy cell makes all the others look quiet.
+        worst = int(
+            found[np.argmax(ratios.estimate[found] - np.log(np.maximum(ratios.estimate[found], 0.25)))]
+        )
         others = reference.ratios(cells.others()).estimate[worst]
         if size := interval_at(ratios, worst):
             evidence = SimpleNamespace(rising=contrasts.rising[worst], others=others)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.cure import Cure, Cures
-from ruvcheck.core.error_model import TERMS
+from ruvcheck.core.error_model import TERMS, named_form
 from ruvcheck.core.errors import Unusable
 from ruvcheck.core.population import PopulationModel
 from ruvcheck.core.study import Study
@@ -16,7 +16,6 @@ from ruvcheck.engine.bound_model import Columns
 from ruvcheck.inference.cured import SIZE, Part, Predicted, parts_of, with_errors
 from ruvcheck.inference.likelihood import given_earlier, row_values
 from ruvcheck.ir.variance import VARIANCE
-from ruvcheck.programs.nonmem.endpoint_items import named_form
 from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
 from ruvcheck.programs.nonmem.evaluation.restating import CORRELATIONS, with_correlations_shown
 from ruvcheck.programs.nonmem.evaluation.run_model import RunModel

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ruvcheck.core.error_model import sd_per_scale
+from ruvcheck.core.error_model import named_form, sd_per_scale
 from ruvcheck.core.study import Endpoint, Study
 from ruvcheck.ir.tree import assigned
 from ruvcheck.programs.nonmem.cures.error_code import ErrorCode
@@ -15,7 +15,6 @@ from ruvcheck.programs.nonmem.endpoint_items import (
     endpoint_labels,
     log_unit,
     may_be_logged,
-    named_form,
 )
 from ruvcheck.programs.nonmem.evaluation.individuals import Evaluation
 from ruvcheck.programs.nonmem.language.code_records import Code, error_kind

@@ -180,7 +180,7 @@ def _remarks(endpoint: EndpointResult, with_code: bool) -> Iterator[Block]:
         yield from (Code(program, text) for program, text in endpoint.code.items())
     explained = [finding for finding in endpoint.findings if endpoint.is_explained(finding)]
     lists = {
-        f"Findings that {endpoint.cause.label if endpoint.cause else ''} would explain": explained,
+        "Findings that the cause explains": explained,
         "Other findings" if explained else "Findings": [f for f in endpoint.findings if f not in explained],
         "Cautions": other_cautions(endpoint),
     }

@@ -40,6 +40,7 @@ _CAUSES = {
     "student_t": "the errors have heavy tails",
     "ar1": "a subject's errors are correlated in time",
 }
+_OWN_FORM = "an SD that is none of the named forms"
 _NOTABLE = 1.15
 
 
@@ -70,9 +71,10 @@ def formula(form: str, values: dict[str, float]) -> str:
 
 def error_model(study: Study, endpoint: Endpoint) -> str | None:
     """A run's own, with any cures."""
-    cure, error = study.cures.get(endpoint.name, Cure()), endpoint.error
-    if cure.form:
-        text = formula(cure.form, dict(cure.values))
+    cure = study.cures.get(endpoint.name, Cure())
+    error = next(one.error for one in (study.uncured or study).endpoints if one.name == endpoint.name)
+    if cure.form or cure.scale:
+        text = formula(cure.form, dict(cure.values)) if cure.form else _OWN_FORM
         if cure.scale == "boxcox":
             text += f" on a Box-Cox scale with λ = {prose.figure(cure.values['lambda'])}"
         elif endpoint.on_log_scale:
@@ -85,7 +87,7 @@ def error_model(study: Study, endpoint: Endpoint) -> str | None:
             else f" on the {error.transform} scale" * (not error.h.identity)
         )
     elif study.model:
-        text = "an SD of its own form"
+        text = _OWN_FORM
     else:
         return None
     features = {

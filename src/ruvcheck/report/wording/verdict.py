@@ -75,8 +75,8 @@ def next_steps(assessed: Assessment, suggestion: Suggestion | None) -> tuple[str
         texts["cure"] = f"Try {lead.label}, starting from {lead.estimates}."
         if suggestion and lead.form and not lead.scale:
             texts["cure"] = f"{suggested.advice(suggestion, assessed.endpoint)}."
-        which = "the other findings" if lead.supported else "this"
-        texts["no_cure"] = f"No candidate error model cures {which}: look at the profiles, and at the data."
+        which = "alone cures the other findings" if lead.supported else "cures this"
+        texts["no_cure"] = f"No candidate error model {which}: look at the profiles, and at the data."
     return tuple(texts[step] for step in assessed.conclusion.steps)
 
 
