@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from nonmem.made_up import fitted_records, objective_of, read, write_run
 from pytest import approx
@@ -141,3 +142,57 @@ def test_from_a_start_far_away_the_search_reaches_nonmems_optimum(corpus, name):
     start = replace(model.with_values(model.parameters.values * factors), omega=1.3 * model.omega)
     found = fitting.fit(fitting.evaluate(start, parts, {}, None), parts)
     assert (found.converged, found.objective) == (True, approx(study.objective, abs=0.1))
+
+
+def rewrite(folder, old, new):
+    text = (folder / "run1.mod").read_text()
+    assert old in text
+    (folder / "run1.mod").write_text(text.replace(old, new))
+
+
+def test_a_model_without_random_effects_is_refitted_by_least_squares(lacking, tmp_path, records):
+    rewrite(tmp_path, "*EXP(ETA(1))", "")
+    rewrite(tmp_path, "*EXP(ETA(2))", "")
+    done = ruvcheck.refit(lacking, only="combined,student_t")
+    rows = done.before.endpoint().observations
+    mean_square = ((rows["dv"] - rows["ipred"]) ** 2).mean()
+    assert done.refitted_objective == approx(len(rows) * (1 + np.log(mean_square)), abs=0.05)
+    assert done.steps[0].candidates[0].gain == approx(done.steps[0].candidates[0].fall, abs=0.1)
+
+
+def test_a_block_of_sigma_stays_a_covariance_matrix(lacking, tmp_path):
+    rewrite(tmp_path, "W*EPS(1)", "EPS(1) + F*EPS(2)")
+    rewrite(tmp_path, "$SIGMA 1 FIX", "$SIGMA BLOCK(2) 0.01 0.001 0.02")
+    done = ruvcheck.refit(lacking, only="none", out="run2.mod")
+    sigma = done.final.parameters
+    assert sigma["SIGMA(2,1)"] ** 2 <= 1.001 * sigma["SIGMA(1,1)"] * sigma["SIGMA(2,2)"]
+    assert ruvcheck.refit("run2.mod", only="none").objective == approx(done.final.objective, abs=0.1)
+
+
+def test_an_effect_on_the_sd_is_not_offered_twice_and_goes_with_its_error_model(lacking, tmp_path):
+    rewrite(tmp_path, "V = THETA(2)*EXP(ETA(2))", "V = THETA(2)")
+    rewrite(tmp_path, "W = THETA(4)", "W = THETA(4)*EXP(ETA(2))")
+    done = ruvcheck.refit(lacking, only="combined,subject")
+    assert [(one.name, one.objective is None) for one in done.steps[0].candidates] == [
+        ("combined", False),
+        ("subject", True),
+    ]
+    assert done.steps[0].chosen == "combined"
+    assert "OMEGA(2,2)" not in done.final.parameters
+
+
+def test_a_cure_that_cannot_be_written_is_reported_and_not_chosen(lacking, tmp_path, records):
+    noisy = pl.col("ID") % 2 == 0
+    wider = pl.when(noisy).then(pl.col("IPRED") + 4 * (pl.col("DV") - pl.col("IPRED"))).otherwise("DV")
+    data = records.select(
+        "ID",
+        "TIME",
+        "AMT",
+        wider.alias("DV"),
+        "WT",
+        FLAG=pl.when(noisy).then(pl.lit("x")).otherwise(pl.lit("y")),
+    )
+    data.write_csv(tmp_path / "study.csv")
+    rewrite(tmp_path, "WT FLAG", "WT ASSAY=DROP")
+    step = ruvcheck.refit(lacking, only="group", by="ASSAY", out="run2.mod").steps[0]
+    assert (step.candidates[0].supported, step.candidates[0].obstacle, step.chosen) == (True, "no_code", None)

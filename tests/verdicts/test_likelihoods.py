@@ -23,6 +23,7 @@ from ruvcheck.inference.coordinates import moved
 from ruvcheck.inference.cured import cured, parts_of
 from ruvcheck.inference.fit import evaluate, fit
 from ruvcheck.inference.simulation import simulate
+from ruvcheck.stats.spherical import t_points
 from ruvcheck.tables.options import ReadOptions
 
 FRAME = linear.study(20, 6)
@@ -205,3 +206,22 @@ def test_a_parameter_starts_where_it_is_and_stays_within_its_bounds(value, below
     parameter = Parameter("", value, True, value - below, value + above)
     assert moved(parameter, 0.0) == approx(value, abs=1e-5)
     assert parameter.lower < moved(parameter, x) < parameter.upper
+
+
+def test_the_errors_of_many_like_subjects_do_not_add_up():
+    """A narrow ridge has the same direction in every subject, which must not meet the same points."""
+    points = t_points(48, 4000, 2, np.random.default_rng(0))
+    share = (np.abs(np.arctan(points[..., 1] / points[..., 0])) < 0.02).mean()
+    assert share == approx(0.04 / np.pi, rel=0.1)
+
+
+def test_a_model_on_the_log_scale_has_the_objective_function_of_the_measured_one():
+    error = ruvcheck.ErrorModel("additive", add_sd=0.13, transform="log")
+    model = ruvcheck.Model(lambda eta, _: LEVEL * np.exp(eta[:, 0] / 10), omega=[1.0], error=error)
+    mode = (pl.col("DV") / LEVEL).log().mean().over("ID") / (1 + 0.13**2 / 4 / 0.01)
+    done = ruvcheck.refit(ONE_EFFECT.with_columns(IPRED=LEVEL * mode.exp()), model=model, only="none")
+    logs = np.log(ONE_EFFECT["DV"].to_numpy())
+    density = stats.multivariate_normal([np.log(LEVEL)] * 4, 0.01 + 0.13**2 * np.eye(4)).logpdf(
+        logs.reshape(-1, 4)
+    )
+    assert done.objective == approx(-2 * (density.sum() - logs.sum()) - 60 * np.log(2 * np.pi), abs=0.01)

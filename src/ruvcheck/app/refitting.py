@@ -81,6 +81,10 @@ def refit_source(
         selection, steps = Selection(study, settings, names, workers.map, workers.tick), list[Step]()
         for step, reached in selection.steps(own, every_name=only is not None) if names else ():
             steps, final = [*steps, wording.of_step(step)], reached
+        own_by_final = None
+        if wording.method(final.model) != wording.method(own.model):
+            alike = replace(own.plain, laplace=final.model.laplace, interaction=final.model.interaction)
+            own_by_final = fit(evaluate(alike, parts, own.cures, own.modes.eta), parts).objective
     ends = {"Own model": own, **({"Final model": final} if final is not own else {})}
     models = [
         replace(
@@ -90,6 +94,8 @@ def refit_source(
         )
         for end in ends.values()
     ]
+    comparison = compare_studies(list(ends), models, settings, command, workers.of_replay)
+    has_offset = final is not own and any(part.structure_first for part in comparison.results[-1].endpoints)
     return Refit(
         name=study.name,
         program=study.program,
@@ -101,9 +107,12 @@ def refit_source(
         refitted_objective=own.objective,
         converged=own.converged,
         steps=tuple(steps),
-        final=_final(study, final),
-        notes=wording.notes(read, own.model, final.model),
-        comparison=compare_studies(list(ends), models, settings, command, workers.of_replay),
+        final=_final(models[-1].uncured or study, final),
+        notes=(
+            *wording.on_structure(steps, has_offset),
+            *wording.notes(read, own.model, final.model, own_by_final),
+        ),
+        comparison=comparison,
         next_model=study.next_model and partial(study.next_model, with_unused_fixed(final), final.cures),
     )
 

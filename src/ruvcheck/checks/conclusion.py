@@ -58,7 +58,9 @@ def _with_candidates(
     if lead:
         points = tuple(Fact.of("offset") if point.kind == "offset_alone" else point for point in points)
         points = (Fact.of("cause", shown=[f for f in findings if lead.is_shown_by(f, periods)]), *points)
-        steps += ["cure", *["in_disguise"] * (lead.name in ("time", "ar1") and "mean_offset" not in kinds)]
+        steps.append(
+            "cure_or_structure" if lead.name in ("time", "ar1") and "mean_offset" not in kinds else "cure"
+        )
     curable = {kind for candidate in candidates for kind in candidate.explains} | {"mean_offset"}
     steps += ["no_cure"] * bool(kinds - curable) + ["refit"] * bool(lead)
     return Conclusion(

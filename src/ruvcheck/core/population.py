@@ -125,6 +125,8 @@ class PopulationModel:
     """Each effect's number in the run, from 1."""
     same_as: Ints | None = None
     """For each effect, the one whose covariances it repeats, as an occasion's does; otherwise itself."""
+    admits: Callable[[Floats], bool] | None = None
+    """Whether values of the parameters are possible together, where their bounds do not settle it."""
     reentrant: bool = False
     """Whether several threads may predict at once. A user's function may not allow it."""
     precision: float = 1e-14

@@ -346,10 +346,17 @@ class Attempt:
     """In the marginal −2 log-likelihood, which decides."""
     converged: bool = False
     supported: bool = False
-    laplace: bool = False
+    other_method: bool = False
+    """Whether it needs Laplace's method or interaction, where the step's starting model does not."""
+    obstacle: str | None = None
+    """For one that is supported: it "vanishes" in the conditional fit, or the run has "no_code" for it."""
     parameters: dict[str, float] = field(default_factory=dict)
     """Its own terms, and then the model's other estimates."""
     candidate: Contender | None = None
+
+    @property
+    def can_be_chosen(self) -> bool:
+        return self.supported and self.converged and not self.obstacle
 
 
 @dataclass(frozen=True, kw_only=True)

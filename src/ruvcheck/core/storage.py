@@ -79,6 +79,8 @@ def read_document(path: str | PathLike[str], kind: Any) -> Any:
         content = json.loads(path.read_bytes())
         if content["schema"] != SCHEMA:
             raise InputError(f"{path}: has result format {content['schema']!r}; upgrade ruvcheck to open it")
+        if others := {"steps", "results", "runs"} & content.keys():
+            raise InputError(f"{path}: holds {min(others)}, and not one run's result: read it as plain JSON")
         migrate(content)
         return restore(kind, content)
     except InputError:

@@ -66,7 +66,7 @@ def about_modes(
     root, axes = np.linalg.cholesky(plain.omega), axes_of(plain, lanes)[0]
     moves = np.zeros((2, effects))
     if shifts is not None:
-        moves[:, movable(axes, effects)] = shifts.reshape(2, -1)
+        moves[:, movable(axes, effects)] = np.split(shifts, 2)
     mean, scaled = root @ moves[0], root * np.exp(moves[1])
     shifted = replace(
         plain, omega=scaled @ scaled.T, predict=lambda of, values, eta: plain.predict(of, values, eta + mean)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruvcheck.core.arrays import Floats
+from ruvcheck.core.arrays import Floats, Mask
 from ruvcheck.core.cure import Cures
 from ruvcheck.core.population import Parameters, PopulationModel
 from ruvcheck.inference.coordinates import Covariance, moved, moved_cure
@@ -84,6 +84,8 @@ def _descend(start: Estimate, parts: Mapping[str, Part], tick: Callable[[], None
 
     def trial(x: Floats, last: Estimate) -> Estimate:
         model, cures = at(x)
+        if model.admits and not model.admits(model.parameters.values):
+            return replace(last, objective=np.inf)
         try:
             return evaluate(model, parts, cures, last.modes.eta)
         except np.linalg.LinAlgError:
@@ -122,6 +124,17 @@ def in_use(start: Estimate) -> list[int]:
     ]
 
 
+def effects_in_use(estimate: Estimate) -> Mask:
+    """Of the plain model's. One on the SD goes with the error model that a form replaces."""
+    model, eta, count = estimate.model, estimate.modes.eta, len(estimate.plain.omega)
+    if not any(cure.form for cure in estimate.cures.values()):
+        return np.ones(count, bool)
+    before, steps = model.at(model.subjects, eta), 0.01 * np.eye(len(model.omega))[:count]
+    return np.array(
+        [not np.array_equal(before, model.at(model.subjects, eta + step)) for step in steps], bool
+    )
+
+
 def with_unused_fixed(estimate: Estimate) -> PopulationModel:
     plain, used = estimate.plain, in_use(estimate)
     marked = (parameter._replace(estimated=index in used) for index, parameter in enumerate(plain.parameters))
@@ -152,6 +165,8 @@ def _local(model: PopulationModel, modes: Modes, u: Floats) -> _Local:
 def _observed_over_expected(search: Search) -> Floats:
     """The log determinant of the loss's second differences, in units of the conditional SDs."""
     count, size = search.best.u.shape
+    if not size:
+        return np.zeros(count)
     step = max(0.01, 5 * search.model.precision**0.25)
     axes = step * np.linalg.inv(np.linalg.cholesky(search.information))
     first, second = np.array(list(combinations_with_replacement(range(size), 2))).T
@@ -179,14 +194,13 @@ def _changes(here: Estimate, nearby: list[PopulationModel]) -> Floats:
         _local(here.model, modes, modes.u + step * np.outer(own, unit))
         for own, unit in zip(sd, np.eye(len(sd)), strict=True)
     ]
-    pull = np.array([side.log_determinant - base.log_determinant for side in along]) / (step * sd)
-    curvature = (
-        np.array([side.gradient - base.gradient for side in along]) / (step * sd[..., None])
-    ).swapaxes(0, 1)
+    pull = np.reshape([side.log_determinant - base.log_determinant for side in along], sd.shape) / (step * sd)
+    change = np.reshape([side.gradient - base.gradient for side in along], (*sd.shape, len(sd)))
+    curvature = (change / (step * sd[..., None])).swapaxes(0, 1)
     curvature = np.nan_to_num(curvature + curvature.swapaxes(1, 2)) / 2
     curvature += np.eye(len(sd)) * ~axes_of(here.model, here.model.subjects)[1][:, None]
     # At a kink the differences tell nothing.
-    unsound = np.linalg.eigvalsh(curvature - _LEAST_CURVATURE * base.information)[:, 0] <= 0
+    unsound = np.linalg.eigvalsh(curvature - _LEAST_CURVATURE * base.information).min(axis=1, initial=1) <= 0
     inverse = np.linalg.inv(np.where(unsound[:, None, None], base.information, curvature))
 
     def at_mode(local: _Local) -> Floats:

@@ -173,11 +173,11 @@ class Marginal:
         return Optimum(cure, shifts, objective if np.isfinite(objective) else np.inf, weights / total, loss)
 
     def _jacobian(self, cure: Cure) -> Floats | float:
-        each = self.rows.model(cure).log_jacobian if cure.scale else 0.0
+        each = (self.rows.model(cure) if cure.scale else self.rows.plain).log_jacobian
         return each[self.draws.lanes.subject] if isinstance(each, np.ndarray) else each
 
     def _standard(self, shifts: Floats) -> Floats:
-        mean, log_sd = shifts.reshape(2, -1, 1, 1)
+        mean, log_sd = shifts.reshape(2, len(self.u), 1, 1)
         return (self.u - mean) * np.exp(-log_sd)
 
     def maximise(self, cure: Cure, near: Optimum, against: float | None = None) -> Optimum:

@@ -148,7 +148,7 @@ class Search:
         nudged = self.effects(lane, self.best.u[lane])[own]
         nudged += self.nudge * self.root.T[self.axes[lane[own], axis]]
         if self.reach[lane].all():
-            moved = self.predicted(lane[own], lanes.take(own), nudged).reshape(2, self.reach.shape[1], -1)
+            moved = self.predicted(lane[own], lanes.take(own), nudged).reshape(2, -1, predicted.shape[1])
         else:
             moved = np.repeat(predicted[:, None], self.reach.shape[1], axis=1)
             if len(own):

@@ -85,7 +85,7 @@ def _check(paths: list[Path], inputs: Iterable[Place], folder: Place | None) -> 
                 )
             if _may_be_input(path):
                 raise InputError(
-                    f"{path}: holds data or text that ruvcheck did not write, and may be an input; "
+                    f"{path}: holds data, text or a model, and may be an input; "
                     "choose another place, or remove it first"
                 )
             if identity in seen:

@@ -15,13 +15,18 @@ _FRAMES = 32
 
 def t_points(count: int, subjects: int, size: int, rng: np.random.Generator) -> Floats:
     """About `count` points for each subject: shape (subjects, points, size)."""
+    if not size:
+        return np.zeros((subjects, 1, 0))
     # In many dimensions a frame is cut short, as the radii matter more.
     pairs = min(size, max(count // 6, 1))
     shells = max(round(count / (2 * pairs)), 1)
     frames = np.linalg.qr(rng.standard_normal((_FRAMES, size, pairs)))[0].swapaxes(1, 2)
     radius = np.interp((np.arange(shells) + rng.uniform(size=(subjects, 1))) / shells, *_radial(size))
     half = frames[rng.integers(_FRAMES, size=radius.shape)] * radius[..., None, None]
-    return np.concatenate([half, -half], axis=2).reshape(subjects, -1, size)
+    points = np.concatenate([half, -half], axis=2).reshape(subjects, -1, size)
+    # Subjects are alike, so with the same few frames their errors would add up. Each has its own mirror.
+    mirror = rng.standard_normal((subjects, size, 1))
+    return points - 2 * (points @ mirror) * (mirror / (mirror**2).sum(axis=1, keepdims=True)).swapaxes(1, 2)
 
 
 def log_density(squared_radius: Floats, size: int) -> Floats:

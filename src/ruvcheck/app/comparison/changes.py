@@ -49,8 +49,9 @@ def change_between(
 
 
 def _objective(difference: Difference) -> str:
-    change, added = difference
-    text = f"Its objective function is {gain(abs(change))} {'lower' if change < 0 else 'higher'}"
+    change, added, is_ours = difference
+    text = "By FOCE with interaction at each run's estimates, its" if is_ours else "Its"
+    text += f" objective function is {gain(abs(change))} {'lower' if change < 0 else 'higher'}"
     if added:
         text += f", with {counted(abs(added), 'parameter')} {'more' if added > 0 else 'fewer'}"
     return f"{text}." if difference.separates else f"{text}: these data cannot separate the two models."

@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from ruvcheck.app.comparison.pairing import Match
 from ruvcheck.core.distributions import variance_tail
 from ruvcheck.core.study import Study
@@ -17,6 +15,7 @@ class Difference(NamedTuple):
     change: float
     added: int | None
     """Estimated parameters, where both models are known."""
+    is_ours: bool = False
 
     @property
     def separates(self) -> bool:
@@ -37,7 +36,7 @@ def difference_between(first: Study, later: Study, pairs: dict[str, Match]) -> D
     if first.objective is not None and later.objective is not None and (is_alike or first.uncured):
         return Difference(later.objective - first.objective, added)
     change = _ours(later) - _ours(first)
-    return Difference(change, added) if math.isfinite(change) else None
+    return Difference(change, added, True) if math.isfinite(change) else None
 
 
 def _estimated(study: Study) -> int | None:
@@ -56,8 +55,4 @@ def _ours(study: Study) -> float:
         return math.nan
     from ruvcheck.inference.fit import evaluate
 
-    # A table's own transform has its Jacobian added, so that two scales can be compared.
-    plain = study.uncured or study
-    slopes = (np.log(e.transform.slope(e.dv[~e.censored])) for e in plain.endpoints if e.dv is not None)
-    model = replace(study.model, interaction=True)
-    return evaluate(model, {}, {}, study.eta).objective - 2 * sum(float(np.sum(logs)) for logs in slopes)
+    return evaluate(replace(study.model, interaction=True), {}, {}, study.eta).objective

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruvcheck.checks.candidates.present import Present, present
+from ruvcheck.checks.candidates.present import Present, has_effect_on_sd, present
 from ruvcheck.checks.candidates.proposals import FORMS, Proposal, Proposer
 from ruvcheck.checks.candidates.size import size_of
 from ruvcheck.core import tuning
@@ -138,11 +138,17 @@ class Contest:
     def base(self) -> Score:
         return self._present[1]
 
+    @cached_property
+    def _has_effect_on_sd(self) -> bool:
+        return has_effect_on_sd(self.plain, self.parts[self.endpoint], self.eta[:, : len(self.plain.omega)])
+
     def on_top_of(self, base: Score, names: Iterable[str]) -> list[Score]:
         """On the draws of `base` alone."""
         form, own = base.best.cure.form, self._present[0]
         own_terms = own.own_terms if form == own.cure.form else len(FORM_TERMS[form or ""])
         propose = Proposer(self.study, base.marginal.rows, base.best, own_terms, self.settings.by)
+        if "subject" in (names := list(names)) and not form and self._has_effect_on_sd:
+            names.remove("subject")
         each = ([_score(base.marginal, way, base.best) for way in propose(name)] for name in names)
         best = (max(ways, key=lambda score: score.merit) for ways in each if ways)
         return [score for score in best if math.isfinite(score.gain)]

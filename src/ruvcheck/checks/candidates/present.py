@@ -35,6 +35,18 @@ def present(plain: PopulationModel, parts: Mapping[str, Part], name: str, cure: 
     return Present(cure.with_values({SIZE: 1.0} if count else {}), count)
 
 
+def has_effect_on_sd(plain: PopulationModel, part: Part, eta: Floats) -> bool:
+    if part.endpoint.error:
+        return False
+    plain = plain.roughly()
+    before = np.array(plain.at(plain.subjects, eta))[:, part.own]
+    after = (
+        np.array(plain.at(plain.subjects, eta + step))[:, part.own]
+        for step in 0.01 * np.eye(len(plain.omega))
+    )
+    return any((np.abs(moved - before) > 0).any(axis=1).tolist() == [False, True] for moved in after)
+
+
 def _own_terms(plain: PopulationModel, parts: Mapping[str, Part], name: str, eta: Floats) -> int:
     """Parameters that move this endpoint's SDs, and no prediction or other endpoint."""
     plain, count = plain.roughly(), 0

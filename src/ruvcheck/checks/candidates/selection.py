@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruvcheck.checks.candidates.contest import Contest, p_value
+from ruvcheck.checks.candidates.contest import Contest
 from ruvcheck.checks.candidates.ranking import Entry, Ranking
 from ruvcheck.checks.candidates.size import KINDS, size_of
+from ruvcheck.core.errors import Unusable
 from ruvcheck.core.records import Attempt, Step
 from ruvcheck.core.settings import Settings
 from ruvcheck.core.study import Study
 from ruvcheck.inference.cured import parts_of, with_cures
-from ruvcheck.inference.fit import Estimate, evaluate, fit, in_use
+from ruvcheck.inference.fit import Estimate, effects_in_use, evaluate, fit, in_use
 
 _MOST_STEPS = 8
 """For each endpoint: every feature once, and two changes of form."""
@@ -61,7 +62,7 @@ class Selection:
                 return
             tried = list(self.each(lambda job, start=current: self._try(start, *job), jobs))
             tried.sort(key=lambda one: (not one.attempt.supported, -one.merit))
-            chosen = next((one for one in tried if one.attempt.supported and one.attempt.converged), None)
+            chosen = next((one for one in tried if one.attempt.can_be_chosen), None)
             by_fall = max(
                 (one for one in tried if one.merit_by_fall > -math.inf),
                 key=lambda one: one.merit_by_fall,
@@ -79,27 +80,25 @@ class Selection:
             if not chosen:
                 return
 
-    def _marginal(self, estimate: Estimate, endpoint: str) -> float:
-        """For the whole study. The same draws serve every model, so much of their error cancels."""
+    def _marginal(self, estimate: Estimate, endpoint: str, size: int = 2) -> float:
+        """The same draws serve every model, so much of their error cancels."""
         study = replace(self.study, model=estimate.plain)
         contest = Contest(study, estimate.cures, estimate.modes.eta, endpoint, self.settings)
-        return contest.settled(contest.written_out().cure, None, 2)[1].objective
+        return contest.settled(contest.written_out().cure, None, size)[1].objective
 
+    @np.errstate(all="ignore")
     def _try(self, current: Estimate, ranking: Ranking, entry: Entry, before: float) -> _Tried:
         endpoint, parts = ranking.contest.endpoint, ranking.contest.parts
-        with np.errstate(all="ignore"):
-            cures = {**current.cures, endpoint: entry.cure}
-            estimate = fit(evaluate(current.plain, parts, cures, current.modes.eta), parts, self.tick)
-            fall = current.objective - estimate.objective
-            if max(fall, entry.score.gain) > _WORTH_DRAWS and math.isfinite(fall):
-                # Estimates from an approximation may be poorer than those that the ranking started from.
-                gain = np.fmax(before - self._marginal(estimate, endpoint), entry.score.gain)
-                entry = ranking.entry(entry.score._replace(gain=float(gain)))
-        if entry.name in KINDS:  # the refit may have shrunk it to nothing
-            best = entry.score.best._replace(cure=estimate.cures[endpoint])
-            size = size_of(entry.name, entry.score.marginal.rows, best, best.cure, self.settings.limits)
-            entry = entry._replace(size=size)
-        record = ranking.record(entry._replace(cure=estimate.cures[endpoint]))
+        cures = {**current.cures, endpoint: entry.cure}
+        estimate = fit(evaluate(current.plain, parts, cures, current.modes.eta), parts, self.tick)
+        fall, gain = current.objective - estimate.objective, entry.score.gain
+        counts = max(fall, gain) > _WORTH_DRAWS
+        if math.isfinite(fall) and (counts or fall - gain > _WORTH_DRAWS):
+            # The better of two starts: estimates from an approximation may be poorer than the ranking's.
+            gain = float(np.fmax(before - self._marginal(estimate, endpoint, 2 if counts else 1), gain))
+            entry = ranking.entry(entry.score._replace(gain=gain))
+        entry = entry._replace(cure=estimate.cures[endpoint])
+        record = ranking.record(entry)
         attempt = Attempt(
             name=entry.name,
             endpoint=endpoint,
@@ -108,16 +107,32 @@ class Selection:
             gain=record.gain,
             converged=estimate.converged,
             supported=entry.supported,
-            laplace=estimate.model.laplace,
+            other_method=(estimate.model.laplace, estimate.model.interaction)
+            != (current.model.laplace, current.model.interaction),
+            obstacle=self._obstacle(entry, endpoint) if entry.supported else None,
             parameters=record.parameters | own_parameters(estimate),
             candidate=record,
         )
-        sampled, level = fall * ranking.contest.sampled, ranking.contest.level(entry.name)
-        p = p_value(entry.score.proposal, sampled)
-        would_do = entry.size.matters and estimate.converged and p < level
-        would_do = would_do and (entry.supported or ranking.contest.p_if_truncated(entry.score) < level)
-        by_fall = entry.score._replace(gain=sampled).merit if would_do else -math.inf
-        return _Tried(attempt, estimate, entry.score.merit, by_fall)
+        by_fall = entry.score._replace(gain=fall * ranking.contest.sampled)
+        would_do = estimate.converged and not attempt.obstacle and entry.size.matters
+        would_do = would_do and by_fall.p < ranking.contest.level(entry.name)
+        would_do = would_do and (
+            entry.supported or ranking.contest.p_if_truncated(entry.score) < ranking.contest.level(entry.name)
+        )
+        return _Tried(attempt, estimate, entry.score.merit, by_fall.merit if would_do else -math.inf)
+
+    def _obstacle(self, entry: Entry, endpoint: str) -> str | None:
+        """Why a supported candidate would be of no use in the user's program."""
+        refitted = entry.score.best._replace(cure=entry.cure)
+        rows, limits = entry.score.marginal.rows, self.settings.limits
+        if entry.name in KINDS and not size_of(entry.name, rows, refitted, entry.cure, limits).matters:
+            return "vanishes"
+        if write := self.study.nonmem_code:
+            try:
+                write(rows.predicted.part.endpoint, entry.cure)
+            except Unusable:
+                return "no_code"
+        return None
 
 
 def own_parameters(estimate: Estimate) -> dict[str, float]:
@@ -125,5 +140,6 @@ def own_parameters(estimate: Estimate) -> dict[str, float]:
     plain = estimate.plain
     values = {plain.parameters[index].name: plain.parameters[index].value for index in in_use(estimate)}
     numbers = 1 + np.arange(len(plain.omega)) if plain.effect_numbers is None else plain.effect_numbers
-    elements = zip(*np.nonzero(np.tril(plain.omega_estimated)), strict=True)
+    used = effects_in_use(estimate)
+    elements = zip(*np.nonzero(np.tril(plain.omega_estimated) & np.outer(used, used)), strict=True)
     return values | {f"OMEGA({numbers[i]},{numbers[j]})": float(plain.omega[i, j]) for i, j in elements}

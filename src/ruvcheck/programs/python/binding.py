@@ -118,7 +118,10 @@ def attach(study: Study, model: Model) -> Study:
         parameters=_parameters(model, predictor.errors),
         omega_estimated=(omega != 0) & model.estimates("omega"),
     )
-    bound = with_reach(bound)
+    slopes = np.where(bound.censored, 1.0, gathered(lambda e: e.transform.slope(np.asarray(e.dv))))
+    bound = with_reach(
+        replace(bound, log_jacobian=bound.subjects.total(np.log(slopes)), laplace=bound.t_df is not None)
+    )
     if (bound.censored & np.isinf(bound.limit)).any():
         return replace(study, no_replay="rows are censored at an unknown limit: give lloq")
 
@@ -156,7 +159,7 @@ def _parameters(model: Model, errors: list[ErrorModel]) -> Parameters:
     ]
     terms = [
         Parameter(
-            f"{term} {i}",
+            f"{term} {i}" if len(errors) > 1 else term,
             getattr(error, term),
             model.estimates("error", term),
             -np.inf if term == "power" else 0,

@@ -1,5 +1,6 @@
 """What a refit did, in words."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,24 +9,40 @@ from ruvcheck.core.population import PopulationModel
 from ruvcheck.core.records import Attempt, Step
 from ruvcheck.core.study import Study
 from ruvcheck.report.wording import candidates
+from ruvcheck.report.wording.verdict import DISGUISE
 
 if TYPE_CHECKING:
     from ruvcheck.report.refit_result import Refit
+
+_OBSTACLES = {
+    "vanishes": "supported, but FOCE loses it",
+    "no_code": "supported, but has no code for this run",
+}
 
 
 def method(model: PopulationModel) -> str:
     return ("Laplace" if model.laplace else "FOCE") + " with interaction" * model.interaction
 
 
-def notes(read: Study, own: PopulationModel, final: PopulationModel) -> tuple[str, ...]:
+def notes(read: Study, own: PopulationModel, final: PopulationModel, own_by_final: float | None) -> list[str]:
+    """`own_by_final` is the objective function of the run's own model under the final one's method."""
     said = []
     if read.method in ("first order", "sampling"):
         said.append(
             f"The run used {read.estimation}, so its objective function is not that of {method(own)}."
         )
-    if method(final) != method(own):
-        said.append(f"The final model needs {method(final)}, and its objective function is that method's.")
-    return tuple(said)
+    if own_by_final is not None:
+        said.append(
+            f"The final model needs {method(final)}. By that method the run's own model has "
+            f"{own_by_final:.2f}, so only the fall from there is the error model's."
+        )
+    return said
+
+
+def on_structure(steps: Sequence[Step], has_offset: bool) -> list[str]:
+    if has_offset:
+        return ["The fitted means are still off: mend the structural model before you take these cures over."]
+    return [DISGUISE] * any(step.chosen in ("time", "ar1") for step in steps)
 
 
 def of_step(step: Step) -> Step:
@@ -47,6 +64,8 @@ def outcome(attempt: Attempt, step: Step) -> str:
         return "in the model already, or ruled out by the data"
     if not attempt.converged:
         return "did not converge"
+    if attempt.obstacle:
+        return _OBSTACLES[attempt.obstacle]
     return "chosen" if step.chose(attempt) else candidates.standing(attempt.candidate)
 
 
@@ -83,10 +102,6 @@ def remarks(step: Step) -> list[str]:
             f"By the fall in objective function alone, {step.by_objective or 'nothing'} would be chosen. "
             "That is an approximation, and the gain in marginal likelihood decides."
         )
-    if (others := [one.name for one in step.candidates if one.laplace]) and len(others) < sum(
-        one.candidate is not None for one in step.candidates
-    ):
-        said.append(
-            f"The fall for {prose.listed(dict.fromkeys(others))} is by Laplace's method, which it needs."
-        )
+    if others := [one.name for one in step.candidates if one.other_method]:
+        said.append(f"A change of method is part of the fall for {prose.listed(dict.fromkeys(others))}.")
     return said

@@ -41,6 +41,7 @@ _PATTERNS = {
     "skewness": "the errors are skewed",
 }
 _NO_CURE = "no error model cures an offset in the fitted means."
+DISGUISE = "Errors that change or are correlated in time can be a wrong structural model: check the profiles."
 _STEPS = {
     "no_dose": "Mend the data set and fit again, before any change to the error model.",
     "estimation": "Get the estimation to converge, as from these estimates, and check again.",
@@ -49,7 +50,6 @@ _STEPS = {
     "structure_after": f"Look at the structural model if an offset remains: {_NO_CURE}",
     "error_model": "Add DV and IPRED to the table for a suggested error model.",
     "check_again": "Then check again: the other findings may be the same misfit, seen another way.",
-    "in_disguise": "A wrong structural model, as of absorption, can look like this too: check the profiles.",
     "refit": "ruvcheck refit estimates all parameters again, and writes the next model.",
     "group_variance": "Give each group its own residual error parameters.",
     "time_variance": "Let the residual SD depend on time after dose, as during absorption.",
@@ -75,6 +75,7 @@ def next_steps(assessed: Assessment, suggestion: Suggestion | None) -> tuple[str
         texts["cure"] = f"Try {lead.label}, starting from {lead.estimates}."
         if suggestion and lead.form and not lead.scale:
             texts["cure"] = f"{suggested.advice(suggestion, assessed.endpoint)}."
+        texts["cure_or_structure"] = f"{texts['cure']} {DISGUISE}"
         which = "alone cures the other findings" if lead.supported else "cures this"
         texts["no_cure"] = f"No candidate error model {which}: look at the profiles, and at the data."
     return tuple(texts[step] for step in assessed.conclusion.steps)

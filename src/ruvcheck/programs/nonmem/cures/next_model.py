@@ -59,6 +59,9 @@ class NextModel:
                 texts[place] = _undropped(texts[place], new.undropped)
             for place in own("ESTIMATION"):
                 texts[place] = self._estimation(texts[place], records[place], cures)
+        if self.outputs.method.evaluation:
+            for place in own("ESTIMATION"):
+                texts[place] = _in_code(r"(\bMAX[A-Z]*[\s=]+)(0+)\b", lambda _: "9999", texts[place])
         last = max(own(error_kind(control)))
         plan = (
             Plan(new.terms, new.renamed, new.unused, self._held(fitted) - set(new.unused)) if new else Plan()

@@ -126,6 +126,10 @@ class Draft:
             factors += "*RTIME@"
         if grouping := cure.grouping:
             item, levels = site.group_item(grouping), grouping.levels
+            if item != grouping.column.upper():
+                self._everywhere(
+                    f"{REMARK}{item} stands for the column {plain_text(grouping.column)}".replace("@", " ")
+                )
             if any(isinstance(level, str) for level in levels):
                 codes = ", ".join(f"{code} for {plain_text(str(x))}" for code, x in enumerate(levels))
                 self._everywhere(f"{REMARK}code {item} as {codes}".replace("@", " "))

@@ -109,6 +109,14 @@ class Evaluation:
         h = np.array(slopes) / self.scale[rows]
         return float(np.abs(np.einsum("in,ij,jn->n", h[:, :-1], sigma, h[:, 1:])[grouped]).max())
 
+    def _has_a_covariance_matrix(self, values: Floats) -> bool:
+        """Whether SIGMA is one, at these values of the parameters."""
+        estimates = self.bound.estimates
+        named = dict(zip(self.bound.program.parameters, values.tolist(), strict=True))
+        sigma = estimates.matrix("SIGMA", estimates.values | named)
+        sd = np.sqrt(np.where(np.diag(sigma) > 0, np.diag(sigma), 1.0))
+        return bool(np.linalg.eigvalsh(sigma / np.outer(sd, sd)).min(initial=0) > -1e-9)
+
     def population(self, method: Method) -> PopulationModel:
         if self.cured:
             return self.cured
@@ -138,6 +146,7 @@ class Evaluation:
             omega_estimated=estimates.matrix("OMEGA", dict.fromkeys(estimates.estimated, 1.0))[block] > 0,
             precision=PRECISION[solver],
             reentrant=True,
+            admits=self._has_a_covariance_matrix,
         )
         if solver == "nonlinear":
             changed = self.censoring.changed
