@@ -110,7 +110,7 @@ def targets(rows: pl.DataFrame) -> Iterator[tuple[str, float, str, bool]]:
     for size, name in (("third", "Power of replay with a third of the subjects"), ("quarter", STRETCH)):
         yield at_least(name, share(power.filter(method=f"replay, {size}"), pl.col("spread")), bar)
 
-    planted = rows.filter(pl.col("misfit").is_in(CAUSES))
+    planted = rows.filter(pl.col("misfit").is_in(CAUSES), method="replay")
     yield at_least("Planted cause ranked first", share(planted, pl.col("first")), 0.85)
     by_kind = planted.group_by("misfit").agg(pl.mean("first"))
     yield at_least("Planted cause ranked first, worst kind", by_kind.select(pl.min("first")).item(), 0.70)

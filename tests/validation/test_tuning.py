@@ -20,7 +20,6 @@ RIGHT = {
     "correct": set(),
     "heavy_tails": {"heavy_tails"},
     "autocorrelation": {"autocorrelation"},
-    "missing_additive": {"variance_trend"},
 }
 
 
@@ -32,7 +31,6 @@ def kinds(endpoint):
 @pytest.mark.parametrize(
     ("rule", "off", "reference", "design", "misfit", "seed"),
     [
-        ("END_WIDTHS", (1e3,), "replay", "rich", "missing_additive", 7),
         ("UNKNOWN_DESIGN", 1, "replay", "dropped", "correct", 8),
         ("TABLE_PER_PROPORTIONAL", 0, "table", "scattered", "correct", 82),
         ("TABLE_MEAN_ROOM", 0, "table", "large_omega", "correct", 108),
@@ -86,6 +84,20 @@ def test_heavy_tails_are_not_found_as_a_wrong_variance_too(monkeypatch):
     assert kinds(diagnose(study, "replay")) <= {"heavy_tails"}
     monkeypatch.setattr(tuning, "NOISIER", 1e9)
     assert "variance_overestimated" in kinds(diagnose(study, "replay"))
+
+
+def test_a_trend_at_one_end_is_seen(monkeypatch):
+    study = fitted_study("rich", "missing_additive", seed=7)
+    assert "variance_trend" in kinds(diagnose(study, "replay"))
+    monkeypatch.setattr(tuning, "END_WIDTHS", (1e3,))
+    assert "variance_trend" not in kinds(diagnose(study, "replay"))
+
+
+def test_a_right_fixed_error_model_is_not_faulted_by_one_of_many_forms(monkeypatch):
+    frame = linear.study(60, seed=64)
+    assert not linear.judged(frame, "replay").findings
+    monkeypatch.setattr(tuning, "FIXED_TRIES", 1)
+    assert linear.judged(frame, "replay").findings
 
 
 def test_an_sd_far_from_its_optimum_counts_as_fixed(monkeypatch):

@@ -147,3 +147,10 @@ def test_a_candidate_near_its_level_is_called_borderline_under_any_seed():
         assert "borderline" in kinds(
             judged(frame, "replay", model=model, seed=seed, thresholds=limits).cautions
         )
+
+
+def test_a_fixed_combined_error_of_the_wrong_size_is_rescaled():
+    study = fitted_study("rich", "fixed_too_low", size=0.4)
+    cause, fixed = diagnose(study, "replay").cause, study.fit.model.error
+    assert (cause.name, cause.df) == ("combined", 1)
+    assert cause.parameters == approx({"add_sd": 1.4 * fixed.add_sd, "prop_sd": 1.4 * fixed.prop_sd}, rel=0.1)

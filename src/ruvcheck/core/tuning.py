@@ -65,6 +65,8 @@ CANDIDATE_LEVELS = {
     **dict.fromkeys(("transform", "time", "group", "subject", "student_t", "ar1"), 0.0015),
 }
 """Of each candidate's test. The forms mostly pass or fail together, and with the tests in the strata."""
+FIXED_TRIES = 3
+"""What a form of two terms pays against an error model that was fixed. Simulated, at the true values."""
 PER_PARAMETER = 3.84
 """What a parameter must gain to rank higher. At 2, a true simple form lost a third of its contests."""
 HELD_SHARE = 0.02

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruvcheck.checks.candidates import splits
+from ruvcheck.core import tuning
 from ruvcheck.core.arrays import Floats
 from ruvcheck.core.cure import FORM_TERMS, Cure, bounds_of
 from ruvcheck.core.error_model import TERMS, ErrorModel
@@ -97,8 +98,21 @@ class Proposer:
         return Proposal(name, cure.with_form(form, values), df, nested=nested, one_sided=one_sided)
 
     def _form(self, name: str) -> Iterator[Proposal]:
-        if (form := FORMS[name]) != self.cure.form and form in self._forms:
-            yield self._with_form(name, self.cure, form, self._forms[form])
+        if (form := FORMS[name]) == self.cure.form or form not in self._forms:
+            return
+        proposal, endpoint = (
+            self._with_form(name, self.cure, form, self._forms[form]),
+            self.rows.predicted.part.endpoint,
+        )
+        if self.own_terms or proposal.df < 2:
+            yield proposal
+            return
+        # Where nothing was estimated, every form can gain by its size alone, and each is one more try.
+        yield proposal._replace(tries=tuning.FIXED_TRIES)
+        error = endpoint.error
+        as_measured = endpoint.transform.identity and not (endpoint.logged or self.cure.scale)
+        if error and error.form.startswith(name) and as_measured and error.power is None:
+            yield Proposal(name, self.cure.with_values({SIZE: 1.0}), 1, one_sided=False)
 
     def _transform(self) -> Iterator[Proposal]:
         if not self._forms or self.cure.scale == "boxcox":

@@ -64,6 +64,11 @@ class Ranking:
             # The run's own SD was written as a form only to be varied.
             terms = FORM_TERMS[cure.form] if cure.form else ()
             cure = replace(cure, form=None, values={t: x for t, x in cure.values.items() if t not in terms})
+        elif not cure.form and (error := score.marginal.rows.predicted.part.endpoint.error) and name in FORMS:
+            factor = score.best.cure.values[SIZE]
+            cure = cure.with_form(
+                error.form, {term: getattr(error, term) * factor for term in FORM_TERMS[error.form]}
+            )
         size = size_of(name, score.marginal.rows, score.best, contest.base.best.cure, contest.settings.limits)
         p = p_value(score.proposal, score.gain)
         if size.matters and p < tuning.NEAR * contest.level(name):
