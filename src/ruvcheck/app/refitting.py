@@ -82,7 +82,7 @@ def refit_source(
         for step, reached in selection.steps(own, every_name=only is not None) if names else ():
             steps, final = [*steps, wording.of_step(step)], reached
         own_by_final = None
-        if wording.method(final.model) != wording.method(own.model):
+        if final.model.method != own.model.method:
             alike = replace(own.plain, laplace=final.model.laplace, interaction=final.model.interaction)
             own_by_final = fit(evaluate(alike, parts, own.cures, own.modes.eta), parts).objective
     ends = {"Own model": own, **({"Final model": final} if final is not own else {})}

@@ -141,6 +141,10 @@ class PopulationModel:
         """One lane for each subject."""
         return Lanes(np.arange(len(self.starts) - 1), self.starts)
 
+    @property
+    def method(self) -> tuple[bool, bool]:
+        return self.laplace, self.interaction
+
     def at(self, lanes: Lanes, effects: Floats) -> tuple[Floats, Floats]:
         """`predict` at the model's own parameters."""
         return self.predict(lanes, self.parameters.values, effects)

@@ -77,6 +77,8 @@ class Endpoint:
     """DV and the predictions are themselves logarithms, so `transform` is the identity."""
     log_unit: float = 1.0
     """The natural logarithm of their base."""
+    of_model: bool = False
+    """z was computed by the run's own code, and no option has replaced it."""
     t_df: float | None = None
     error: ErrorModel | None = None
     """The fitted error model, where it is known to be one of the named forms."""

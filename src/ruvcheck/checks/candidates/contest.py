@@ -25,8 +25,10 @@ from ruvcheck.inference.marginal import Marginal, Optimum
 MOST_ROWS = 10_000
 """A larger study is sampled, as by then it is a cure's size that decides."""
 _FULL_ROWS, _MOST_CONTENDERS, _MOVES = 700, 4, 3
-_NEAR = 4.0
+_NEAR, _NEAR_IF_THIN = 4.0, 40.0
 """Within this factor of its level, a p-value needs more draws."""
+_KEPT, _KEPT_IF_THIN, _NOISE = 0.9, 0.6, 3.0
+"""The share of a gain that the first draws show at least, give or take the noise."""
 
 
 class Score(NamedTuple):
@@ -41,20 +43,23 @@ class Score(NamedTuple):
     """Whether it has moved away from its own draws too."""
 
     @property
+    def name(self) -> str:
+        return self.proposal.name
+
+    def may_overtake(self, lead: "Score") -> bool:
+        return self.merit > (_KEPT_IF_THIN if self.thin else _KEPT) * lead.merit - _NOISE
+
+    @property
     def merit(self) -> float:
         """The gain, less a price for each parameter and for the search."""
         each = tuning.PER_PARAMETER + tuning.HELD_SHARE * max(self.gain, 0)
         price = each * self.proposal.df + 2 * math.log(self.proposal.tries)
-        return self.gain - price - tuning.RARER.get(self.proposal.name, 0.0)
+        return self.gain - price - tuning.RARER.get(self.name, 0.0)
 
     @property
     def p(self) -> float:
-        return p_value(self.proposal, self.gain)
-
-
-def p_value(proposal: Proposal, gain: float) -> float:
-    df = max(proposal.df, 1)
-    return min(variance_tail(gain / df, df) * proposal.tries / (1 + (proposal.one_sided and gain > 0)), 1.0)
+        df, halved = max(self.proposal.df, 1), self.proposal.one_sided and self.gain > 0
+        return min(variance_tail(self.gain / df, df) * self.proposal.tries / (2 if halved else 1), 1.0)
 
 
 @dataclass(frozen=True)
@@ -157,44 +162,30 @@ class Contest:
         """The best first."""
         base = self.base.best
         scores = self.on_top_of(self.base, names) if math.isfinite(base.objective) else []
-        if not scores:
-            return []
         scores = [score._replace(thin=_is_thin(score.best, base)) for score in scores]
         for turn in range(1, 1 + _MOVES):
             scores.sort(key=lambda score: -score.merit)
-            if not (contenders := self._contenders(scores, turn)):
+            if not (again := self._contenders(scores, turn)):
                 break
-            far = [scores[index].best for index in contenders if scores[index].thin]
+            far = [scores[index].best for index in again if scores[index].thin]
             marginal = self.marginal([(one.cure, one.shifts) for one in (base, *far)], min(turn, 2), turn)
             base = marginal.maximise(base.cure, base)
-            # A form that was far from the first draws may be near those of a more flexible one.
-            near = [
-                i
-                for i, score in enumerate(scores)
-                if far and score.thin and score.gain > 0 and score.proposal.name in FORMS
-            ]
-            for index in dict.fromkeys(contenders + near):
-                last = scores[index]
-                best = marginal.maximise(
-                    last.best.cure, centre := marginal.at(last.best.cure, last.best.shifts)
-                )
-                if math.isfinite((again := _scored(last.proposal, marginal, best, base)).gain):
-                    moving = _is_thin(best, centre)
-                    scores[index] = again._replace(thin=last.thin or moving, moving=moving)
+            if far:  # a form that was far from the first draws may be near those of a more flexible one
+                again += [
+                    i for i, one in enumerate(scores) if one.thin and one.gain > 0 and one.name in FORMS
+                ]
+            for index in dict.fromkeys(again):
+                scores[index] = _scored_again(scores[index], marginal, base)
         return sorted(scores, key=lambda score: -score.merit)
 
     def _contenders(self, scores: list[Score], turn: int) -> list[int]:
-        """Those whose support is in doubt, or whose place at the top is."""
-        over = [score.p / self.level(score.proposal.name) for score in scores]
-        least = min(over, default=math.inf)
-        doubtful = [
-            i for i, score in enumerate(scores) if over[i] < _NEAR * (10 if score.thin and turn == 1 else 1)
-        ]
-        top = [
-            i for i in doubtful if scores[i].merit > (0.6 if scores[i].thin else 0.9) * scores[0].merit - 3
-        ]
-        if least > 1 / _NEAR and turn < _MOVES:
-            return doubtful[:_MOST_CONTENDERS]
+        """The places of those whose support is in doubt, or else of those whose lead is."""
+        over = [score.p / self.level(score.name) for score in scores]
+        reach = [_NEAR_IF_THIN if score.thin and turn == 1 else _NEAR for score in scores]
+        possible = [index for index in range(len(scores)) if over[index] < reach[index]]
+        if not possible or (min(over) > 1 / _NEAR and turn < _MOVES):
+            return possible[:_MOST_CONTENDERS]
+        top = [index for index in possible if scores[index].may_overtake(scores[0])]
         unsettled = (len(top) > 1 or scores[0].thin) if turn == 1 else any(scores[i].moving for i in top)
         return top[:_MOST_CONTENDERS] if unsettled else []
 
@@ -225,6 +216,13 @@ def _scored(proposal: Proposal, marginal: Marginal, best: Optimum, base: Optimum
     return Score(
         proposal, marginal, best, max(gain, 0.0) if proposal.nested and math.isfinite(gain) else gain
     )
+
+
+def _scored_again(last: Score, marginal: Marginal, base: Optimum) -> Score:
+    centre = marginal.at(last.best.cure, last.best.shifts)
+    score = _scored(last.proposal, marginal, marginal.maximise(centre.cure, centre), base)
+    moving = _is_thin(score.best, centre)
+    return score._replace(thin=last.thin or moving, moving=moving) if math.isfinite(score.gain) else last
 
 
 def _is_thin(optimum: Optimum, centre: Optimum) -> bool:

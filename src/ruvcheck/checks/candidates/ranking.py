@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruvcheck.checks.candidates.contest import Contest, Score, p_value
+from ruvcheck.checks.candidates.contest import Contest, Score
 from ruvcheck.checks.candidates.proposals import FORMS
 from ruvcheck.checks.candidates.size import KINDS, Size, size_of
 from ruvcheck.core import tuning
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.score.proposal.name
+        return self.score.name
 
     @property
     def supported(self) -> bool:
@@ -59,7 +59,7 @@ class Ranking:
         self._left: dict[str, Score | None] = {}
 
     def entry(self, score: Score) -> Entry:
-        contest, name, cure = self.contest, score.proposal.name, score.best.cure.without(SIZE)
+        contest, name, cure = self.contest, score.name, score.best.cure.without(SIZE)
         if name in KINDS and not self.given.form:
             # The run's own SD was written as a form only to be varied.
             terms = FORM_TERMS[cure.form] if cure.form else ()
@@ -70,7 +70,7 @@ class Ranking:
                 error.form, {term: getattr(error, term) * factor for term in FORM_TERMS[error.form]}
             )
         size = size_of(name, score.marginal.rows, score.best, contest.base.best.cure, contest.settings.limits)
-        p = p_value(score.proposal, score.gain)
+        p = score.p
         if size.matters and p < tuning.NEAR * contest.level(name):
             p = max(p, contest.p_if_truncated(score))
         return Entry(score, cure, size, p, p / contest.level(name))
@@ -122,7 +122,7 @@ class Ranking:
             self._left[name] = next(iter(self.contest.on_top_of(self._settled_lead, [name])), None)
         before = max((entry.score.gain for entry in self.entries if entry.name in names), default=0.0)
         left = [score for name in names if (score := self._left[name])]
-        stands = any(score.p < self.contest.level(score.proposal.name) for score in left)
+        stands = any(score.p < self.contest.level(score.name) for score in left)
         return max((score.gain for score in left), default=0.0) < before / (5 if stands else 2)
 
     @cached_property

@@ -107,19 +107,22 @@ class Selection:
             gain=record.gain,
             converged=estimate.converged,
             supported=entry.supported,
-            other_method=(estimate.model.laplace, estimate.model.interaction)
-            != (current.model.laplace, current.model.interaction),
+            other_method=estimate.model.method != current.model.method,
             obstacle=self._obstacle(entry, endpoint) if entry.supported else None,
             parameters=record.parameters | own_parameters(estimate),
             candidate=record,
         )
-        by_fall = entry.score._replace(gain=fall * ranking.contest.sampled)
-        would_do = estimate.converged and not attempt.obstacle and entry.size.matters
-        would_do = would_do and by_fall.p < ranking.contest.level(entry.name)
-        would_do = would_do and (
-            entry.supported or ranking.contest.p_if_truncated(entry.score) < ranking.contest.level(entry.name)
+        level, by_fall = (
+            ranking.contest.level(entry.name),
+            entry.score._replace(gain=fall * ranking.contest.sampled),
         )
-        return _Tried(attempt, estimate, entry.score.merit, by_fall.merit if would_do else -math.inf)
+        is_usable = estimate.converged and entry.size.matters and not attempt.obstacle
+        passes = (
+            is_usable
+            and by_fall.p < level
+            and (entry.supported or ranking.contest.p_if_truncated(entry.score) < level)
+        )
+        return _Tried(attempt, estimate, entry.score.merit, by_fall.merit if passes else -math.inf)
 
     def _obstacle(self, entry: Entry, endpoint: str) -> str | None:
         """Why a supported candidate would be of no use in the user's program."""

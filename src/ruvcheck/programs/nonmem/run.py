@@ -266,7 +266,7 @@ def _with_notes(study: Study, outputs: Outputs, found: Evaluation) -> Study:
 
 def _tabled_residual_fault(study: Study, outputs: Outputs) -> str | None:
     name = next((name for name in ("IWRES", "IWRE") if name in outputs.tabled), None)
-    own = [endpoint for endpoint in study.endpoints if endpoint.residual_source.startswith("the run's")]
+    own = [endpoint for endpoint in study.endpoints if endpoint.of_model]
     if name is None or name in outputs.tabled.per_individual or not own:
         return None
     ours = np.concatenate([endpoint.z * sd_per_scale(endpoint.t_df) for endpoint in own])

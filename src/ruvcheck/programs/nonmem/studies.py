@@ -151,7 +151,7 @@ def _completed(endpoint: Endpoint, found: Evaluation, correlated: bool, is_own: 
         error = named_form(found.values["Y"][rows], found.scale[rows], found.t_df)
     if logged and error and error.form != "additive":
         error = None
-    return replace(endpoint, error=error, t_df=found.t_df or endpoint.t_df)
+    return replace(endpoint, of_model=True, error=error, t_df=found.t_df or endpoint.t_df)
 
 
 def with_replay(study: Study, outputs: Outputs, found: Evaluation) -> Study:
