@@ -12,6 +12,8 @@ from benchmarks.validation import designs
 from benchmarks.validation.judge import diagnose
 from benchmarks.validation.studies import fitted_study
 from ruvcheck.checks import suggestion
+from ruvcheck.checks.candidates.contest import Score
+from ruvcheck.checks.candidates.proposals import Proposal
 from ruvcheck.checks.findings import causes
 from ruvcheck.core import tuning
 from ruvcheck.stats.error_fits import Fitted
@@ -52,7 +54,6 @@ def test_on_a_fitted_study(monkeypatch, rule, off, reference, design, misfit, se
 @pytest.mark.parametrize(
     ("rule", "off", "design", "misfit", "seed", "cause"),
     [
-        ("PER_PARAMETER", 0, "troughs", "fixed_too_low", 3, "proportional"),
         ("HELD_SHARE", 0, "troughs", "additive", 0, "additive"),
         ("RARER", {}, "three_times", "missing_additive", 2, "combined"),
         ("THIN", 1e-9, "three_times", "additive", 0, "additive"),
@@ -98,6 +99,14 @@ def test_a_right_fixed_error_model_is_not_faulted_by_one_of_many_forms(monkeypat
     assert not linear.judged(frame, "replay").findings
     monkeypatch.setattr(tuning, "FIXED_TRIES", 1)
     assert linear.judged(frame, "replay").findings
+
+
+def test_a_gain_that_chance_would_give_ranks_no_further_term_first(monkeypatch):
+    forms = (("additive", 0, 20.0), ("combined", 1, 22.5))
+    simple, larger = (Score(Proposal(name, None, df), None, None, gain) for name, df, gain in forms)
+    assert simple.merit > larger.merit
+    monkeypatch.setattr(tuning, "PER_PARAMETER", 2)
+    assert simple.merit < larger.merit
 
 
 def test_an_sd_far_from_its_optimum_counts_as_fixed(monkeypatch):
