@@ -11,12 +11,16 @@ import ruvcheck
 from benchmarks.validation import designs
 from benchmarks.validation.judge import diagnose
 from benchmarks.validation.studies import fitted_study
+from ruvcheck.app.sources import read_study
 from ruvcheck.checks import suggestion
 from ruvcheck.checks.candidates.contest import Score
 from ruvcheck.checks.candidates.proposals import Proposal
+from ruvcheck.checks.candidates.ranking import Ranking
 from ruvcheck.checks.findings import causes
 from ruvcheck.core import tuning
+from ruvcheck.core.settings import Settings
 from ruvcheck.stats.error_fits import Fitted
+from ruvcheck.tables.options import ReadOptions
 
 RIGHT = {
     "correct": set(),
@@ -107,6 +111,31 @@ def test_a_gain_that_chance_would_give_ranks_no_further_term_first(monkeypatch):
     assert simple.merit > larger.merit
     monkeypatch.setattr(tuning, "PER_PARAMETER", 2)
     assert simple.merit < larger.merit
+
+
+def test_with_many_effects_a_gain_that_may_be_noise_is_checked_on_more_draws(monkeypatch):
+    rng, subjects, rows = np.random.default_rng(0), 1000, 6
+    design = rng.standard_normal((rows, 5)) / 3
+    errors = rng.standard_normal((subjects, rows)) * np.where(np.arange(subjects) % 2, 1.065, 0.935)[:, None]
+    y = rng.standard_normal((subjects, 5)) @ design.T + errors
+    fitted = y @ np.linalg.solve(design @ design.T + np.eye(rows), design @ design.T)
+    subject, time = np.divmod(np.arange(y.size), rows)
+    frame = pl.DataFrame(
+        {"ID": subject, "TIME": time, "SITE": subject % 2, "DV": y.ravel(), "IPRED": fitted.ravel()}
+    )
+    error = ruvcheck.ErrorModel("additive", add_sd=1)
+    model = ruvcheck.Model(
+        lambda eta, data: (eta * design[data["TIME"]]).sum(axis=1), omega=[1] * 5, error=error
+    )
+
+    def draws():
+        study = read_study(frame, ReadOptions(), model)
+        with np.errstate(all="ignore"):
+            return len(Ranking(study, study.endpoints[0].name, Settings(), ["group"]).lead.score.best.weights)
+
+    checked = draws()
+    monkeypatch.setattr(tuning, "GAIN_PER_NOISE", 0)
+    assert checked > 3 * draws()
 
 
 def test_an_sd_far_from_its_optimum_counts_as_fixed(monkeypatch):

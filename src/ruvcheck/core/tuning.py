@@ -75,6 +75,8 @@ RARER = {"power": 1.0, "transform": 2.0}
 """What these must gain on a combined model to rank above it: they mimic it, and are the truth less often."""
 DRAWS = (48, 192, 576)
 """For each subject: for all candidates, for those in contention, and for those too close to call."""
+GAIN_PER_NOISE = 1.0
+"""A gain under this multiple of the sum of squared weights is checked anew. Simulated, with 17 effects."""
 THIN = 0.7
 """A candidate that keeps a smaller share of the effective draws gets draws about its own modes."""
 OFF_OPTIMUM, OFF_OPTIMUM_GAIN = 1.4, 15.0

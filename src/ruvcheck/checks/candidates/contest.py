@@ -24,7 +24,7 @@ from ruvcheck.inference.marginal import Marginal, Optimum
 
 MOST_ROWS = 10_000
 """A larger study is sampled, as by then it is a cure's size that decides."""
-_FULL_ROWS, _MOST_CONTENDERS, _MOVES = 700, 4, 3
+_FULL_ROWS, _MOST_CONTENDERS, _MOVES, _FEW_EFFECTS = 700, 4, 3, 4
 _NEAR, _NEAR_IF_THIN = 4.0, 40.0
 """Within this factor of its level, a p-value needs more draws."""
 _KEPT, _KEPT_IF_THIN, _NOISE = 0.9, 0.6, 3.0
@@ -183,11 +183,18 @@ class Contest:
         over = [score.p / self.level(score.name) for score in scores]
         reach = [_NEAR_IF_THIN if score.thin and turn == 1 else _NEAR for score in scores]
         possible = [index for index in range(len(scores)) if over[index] < reach[index]]
-        if not possible or (min(over) > 1 / _NEAR and turn < _MOVES):
+        in_doubt = min(over, default=0) > 1 / _NEAR or (turn == 1 and self._may_be_noise(scores))
+        if not possible or (in_doubt and turn < _MOVES):
             return possible[:_MOST_CONTENDERS]
         top = [index for index in possible if scores[index].may_overtake(scores[0])]
         unsettled = (len(top) > 1 or scores[0].thin) if turn == 1 else any(scores[i].moving for i in top)
         return top[:_MOST_CONTENDERS] if unsettled else []
+
+    def _may_be_noise(self, scores: list[Score]) -> bool:
+        """With many effects few of the draws count, and a candidate can gain by fitting their error."""
+        noise = float((self.base.best.weights**2).sum())
+        has_many = self.base.marginal.draws.axes.shape[1] > _FEW_EFFECTS
+        return has_many and max((score.gain for score in scores), default=0) < tuning.GAIN_PER_NOISE * noise
 
     def p_if_truncated(self, score: Score) -> float:
         """Rows dropped under a limit leave the rest skewed, which a cure must not be credited with."""
