@@ -116,7 +116,7 @@ def test_a_gain_that_chance_would_give_ranks_no_further_term_first(monkeypatch):
 def test_with_many_effects_a_gain_that_may_be_noise_is_checked_on_more_draws(monkeypatch):
     rng, subjects, rows = np.random.default_rng(0), 1000, 6
     design = rng.standard_normal((rows, 5)) / 3
-    errors = rng.standard_normal((subjects, rows)) * np.where(np.arange(subjects) % 2, 1.065, 0.935)[:, None]
+    errors = rng.standard_normal((subjects, rows)) * np.where(np.arange(subjects) % 2, 1.04, 0.96)[:, None]
     y = rng.standard_normal((subjects, 5)) @ design.T + errors
     fitted = y @ np.linalg.solve(design @ design.T + np.eye(rows), design @ design.T)
     subject, time = np.divmod(np.arange(y.size), rows)
@@ -131,7 +131,11 @@ def test_with_many_effects_a_gain_that_may_be_noise_is_checked_on_more_draws(mon
     def draws():
         study = read_study(frame, ReadOptions(), model)
         with np.errstate(all="ignore"):
-            return len(Ranking(study, study.endpoints[0].name, Settings(), ["group"]).lead.score.best.weights)
+            return len(
+                Ranking(
+                    study, study.endpoints[0].name, Settings(thresholds={"ratio": 1.1}), ["group"]
+                ).lead.score.best.weights
+            )
 
     checked = draws()
     monkeypatch.setattr(tuning, "GAIN_PER_NOISE", 0)
