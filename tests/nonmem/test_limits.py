@@ -1,6 +1,7 @@
 """No model or data set reaches outside its arrays or runs without end."""
 
 import _thread
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,13 +39,21 @@ def test_events_without_end_fail_the_lane(lines, items, monkeypatch):
     assert np.isnan(predicted(ONE_COMPARTMENT.format(lines), [DOSE | items, *samples([5])])).all()
 
 
-def test_ctrl_c_stops_the_machine_code(monkeypatch):
+@pytest.fixture
+def ctrl_c():
+    # A process started in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield _thread.interrupt_main
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_stops_the_machine_code(monkeypatch, ctrl_c):
     model = evaluator(ONE_COMPARTMENT.format(ENDLESS[0][0]), [DOSE | ENDLESS[0][1], *samples([5])])
     monkeypatch.setattr(lane, "MAX_EFFORT", 2**62)
     pool = ThreadPoolExecutor(1)
     monkeypatch.setattr(runner, "_pool", lambda _: pool)
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main).start()
+        threading.Timer(0.05, ctrl_c).start()
         model.survey(model.at_zero)
     assert pool.submit(str, "free again").result(timeout=60)
 
