@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from threading import current_thread, main_thread
 from typing import Any, Literal
 
 import numpy as np
@@ -107,6 +108,10 @@ class Engine:
         records = len(subjects) * len(schedule.records) / schedule.n_subjects
         worth = int(records * _MICROSECONDS_PER_RECORD[self.system.solver] / _MICROSECONDS_PER_SHARE)
         shares = 1 if settings.get("chained") else max(1, min(4 * threads(), worth))
+        if shares == 1 and current_thread() is not main_thread():
+            # Ctrl-C never reaches this thread, and handing the work over would cost more than doing it.
+            work(slice(None))
+            return results
         edges = np.linspace(0, len(subjects), shares + 1).astype(int)
         # Machine code cannot be interrupted, so this thread only waits. Windows needs the timeout for that.
         try:
