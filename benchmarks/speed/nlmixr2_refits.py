@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.speed.measure import Program, once
 from ruvcheck.app.demo import FITTED
 
-NAMES = ("combined", "power", "transform", "time")
+NAMES = ("additive", "combined", "power", "time")
 _FIT = """fit <- nlmixr2(function() {{
 ini({{
 tcl <- log({0}); tv <- log({1}); tka <- log({2})
@@ -36,9 +36,10 @@ def rows(command: str, folder: Path, r_env: Path) -> Iterator[list[str]]:
         result, objectives, script = (Path(scratch, name) for name in ("refit.json", "objectives", "fits.R"))
         words = [command, "refit", "misfit-run", "--only", ",".join(NAMES), "--json", str(result)]
         ours, stored = once(Program(words), folder), json.loads(result.read_text())
-        code = {one["name"]: one["code"]["nlmixr2"] for one in stored["before"]["endpoints"][0]["candidates"]}
+        code = {one["name"]: one["code"] for one in stored["before"]["endpoints"][0]["candidates"]}
         own = f"# in ini()\nprop.sd <- {FITTED.error.prop_sd}\n# in model()\ncp ~ prop(prop.sd)"
-        parts = [re.split(r"# in \w+\(\)\n", text)[1:] for text in (own, *(code[name] for name in NAMES))]
+        texts = (own, *(code[name]["nlmixr2"] for name in NAMES))
+        parts = [re.split(r"# in \w+\(\)\n", text)[1:] for text in texts]
         fits = (
             _FIT.format(*FITTED.typical, *FITTED.omega, starts=a, lines=b, out=objectives) for a, b in parts
         )
